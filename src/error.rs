@@ -1,0 +1,90 @@
+//! The failures that a user can mend, and the exit status that each failure earns.
+
+use std::fmt;
+
+/// Bad arguments, recipe, data or checkpoint: what is wrong, where, and what to do next.
+#[derive(Debug)]
+pub struct BadInput {
+    pub message: String,
+    pub help: String,
+}
+
+impl fmt::Display for BadInput {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.message)
+    }
+}
+
+impl std::error::Error for BadInput {}
+
+pub fn bad_input(message: impl Into<String>, help: impl Into<String>) -> anyhow::Error {
+    BadInput { message: message.into(), help: help.into() }.into()
+}
+
+/// A gate or a verification that did not hold.
+#[derive(Debug)]
+pub struct Rejected(pub String);
+
+impl fmt::Display for Rejected {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.0)
+    }
+}
+
+impl std::error::Error for Rejected {}
+
+/// The process's exit status. Where several steps fail, the highest is reported.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Exit {
+    Done = 0,
+    Rejected = 1,
+    BadInput = 2,
+    Other = 3,
+}
+
+impl Exit {
+    pub fn of(error: &anyhow::Error) -> Self {
+        if error.is::<BadInput>() {
+            Self::BadInput
+        } else if error.is::<Rejected>() {
+            Self::Rejected
+        } else {
+            Self::Other
+        }
+    }
+}
+
+/// The cause chain on one line, then the remedy where there is one.
+pub fn describe(error: &anyhow::Error) -> String {
+    match error.downcast_ref::<BadInput>() {
+        Some(bad) => format!("{error:#}\nhelp: {}", bad.help),
+        None => format!("{error:#}"),
+    }
+}
+
+/// Turns a panic inside a dependency (a GPU driver, say) into an error, so that other work carries on.
+pub fn contain_panic<T>(work: impl FnOnce() -> anyhow::Result<T>) -> anyhow::Result<T> {
+    std::panic::catch_unwind(std::panic::AssertUnwindSafe(work)).unwrap_or_else(|panic| {
+        let text =
+            panic.downcast_ref::<String>().map(String::as_str).or(panic.downcast_ref::<&str>().copied());
+        Err(anyhow::anyhow!("internal error: {}", text.unwrap_or("no message")))
+    })
+}
+
+/// "did you mean ...", when one of `known` is close to `given`, and always the list.
+pub fn suggest<S: AsRef<str>>(given: &str, known: impl IntoIterator<Item = S>) -> String {
+    let known: Vec<String> = known.into_iter().map(|name| name.as_ref().to_owned()).collect();
+    if known.is_empty() {
+        return "there are none to choose from".into();
+    }
+    let nearest = known
+        .iter()
+        .map(|name| (strsim::jaro_winkler(given, name), name))
+        .filter(|(similarity, _)| *similarity > 0.7)
+        .max_by(|a, b| a.0.total_cmp(&b.0));
+    let all = known.join(", ");
+    match nearest {
+        Some((_, name)) => format!("did you mean `{name}`? The choices are: {all}"),
+        None => format!("the choices are: {all}"),
+    }
+}

@@ -1,0 +1,166 @@
+//! Speed and memory, measured on real requests in a fresh worker.
+
+use std::fmt;
+use std::path::Path;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result};
+use serde::{Deserialize, Serialize};
+
+use crate::export::Manifest;
+use crate::recipe::{Decoding, MeasureSettings};
+use crate::runtime::worker::Worker;
+use crate::task::Reply;
+use crate::{log, store};
+
+/// Times are in milliseconds. What could not be measured is `None`.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Calibration {
+    pub artifact: String,
+    pub ttft_p50: Option<f64>,
+    pub ttft_p95: Option<f64>,
+    pub latency_p50: Option<f64>,
+    pub latency_p95: Option<f64>,
+    pub tok_s: Option<f64>,
+    pub cold_ms: Option<f64>,
+    #[serde(rename = "rss_MiB")]
+    pub rss_mib: Option<f64>,
+    #[serde(rename = "size_MiB")]
+    pub size_mib: f64,
+    pub requests: usize,
+    pub failures: usize,
+    pub wall_s: f64,
+}
+
+/// `texts` are distinct. The first starts the worker, the next warm it up, and the rest are timed.
+pub fn calibrate(
+    bundle: &Path,
+    texts: &[&str],
+    settings: &MeasureSettings,
+    threads: usize,
+) -> Result<Calibration> {
+    let manifest = Manifest::read(bundle)?;
+    let (name, decoding) = (&manifest.name, manifest.decoding);
+    let (first, rest) = texts.split_first().context("there are no rows to time")?;
+    let (warmup, timed) = rest.split_at(settings.warmup.min(rest.len() / 2));
+    let timed = &timed[..settings.requests.min(timed.len())];
+    if timed.len() < settings.requests {
+        log::warn(format_args!(
+            "calibrate {name}: the task has distinct texts for only {} timed requests",
+            timed.len()
+        ));
+    }
+
+    let spawned = Instant::now();
+    let mut worker = Worker::spawn(bundle, threads, Duration::from_secs_f64(settings.timeout_seconds))?;
+    let cold = worker.answer(first, 0, decoding)?;
+    let cold_ms = (!failed(&cold, decoding)).then(|| spawned.elapsed().as_secs_f64() * 1e3);
+    ask(&mut worker, warmup, decoding, name)?;
+    let began = Instant::now();
+    let replies = ask(&mut worker, timed, decoding, name)?;
+    let (wall_s, rss_mib) = (began.elapsed().as_secs_f64(), worker.peak_rss_mib()?);
+    // The constraint settles many an answer in one pass, so decoding speed is timed without it.
+    let free = ask(&mut worker, &timed[..timed.len().min(50)], Decoding::Free, name)?;
+
+    let (failures, answered): (Vec<&Reply>, Vec<&Reply>) =
+        replies.iter().partition(|reply| failed(reply, decoding));
+    if let Some(reply) = failures.first() {
+        log::warn(format_args!(
+            "calibrate {name}: a request failed: {}",
+            reply.error.as_deref().unwrap_or("the reply is empty")
+        ));
+    }
+    let ttft: Vec<f64> = answered.iter().filter_map(|reply| reply.ttft_ms).collect();
+    let latency: Vec<f64> = answered.iter().map(|reply| reply.latency_ms).collect();
+    let mut bytes = 0;
+    for file in store::files_below(bundle)? {
+        bytes += bundle.join(file).metadata()?.len();
+    }
+    Ok(Calibration {
+        artifact: manifest.name.clone(),
+        ttft_p50: percentile(&ttft, 50),
+        ttft_p95: percentile(&ttft, 95),
+        latency_p50: percentile(&latency, 50),
+        latency_p95: percentile(&latency, 95),
+        tok_s: decoding_speed(&free),
+        cold_ms,
+        rss_mib,
+        size_mib: bytes as f64 / f64::from(1 << 20),
+        requests: replies.len(),
+        failures: failures.len(),
+        wall_s,
+    })
+}
+
+fn ask(worker: &mut Worker, texts: &[&str], decoding: Decoding, name: &str) -> Result<Vec<Reply>> {
+    let bar = log::bar(format_args!("calibrate {name}"), texts.len());
+    bar.wrap_iter(texts.iter()).map(|text| worker.answer(text, 0, decoding)).collect()
+}
+
+/// A free reply that is malformed is a wrong answer, which the metrics count; it is not a failed request.
+fn failed(reply: &Reply, decoding: Decoding) -> bool {
+    reply.output.trim().is_empty() || (reply.error.is_some() && decoding == Decoding::Constrained)
+}
+
+/// By nearest rank.
+fn percentile(values: &[f64], percent: usize) -> Option<f64> {
+    let mut sorted = values.to_vec();
+    sorted.sort_by(f64::total_cmp);
+    sorted.get((sorted.len() * percent).div_ceil(100).checked_sub(1)?).copied()
+}
+
+/// Tokens after the first, over the time after the first.
+fn decoding_speed(replies: &[Reply]) -> Option<f64> {
+    let decoded = replies
+        .iter()
+        .filter_map(|reply| Some((reply.chosen_tokens.checked_sub(1)?, reply.latency_ms - reply.ttft_ms?)));
+    let (tokens, ms) = decoded.fold((0, 0.0), |(tokens, ms), (more, longer)| (tokens + more, ms + longer));
+    (tokens > 0).then(|| tokens as f64 / ms * 1e3)
+}
+
+impl fmt::Display for Calibration {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let [ttft_p50, ttft_p95, latency_p50, latency_p95, tok_s, cold, rss] = [
+            self.ttft_p50,
+            self.ttft_p95,
+            self.latency_p50,
+            self.latency_p95,
+            self.tok_s,
+            self.cold_ms,
+            self.rss_mib,
+        ]
+        .map(|figure| figure.map_or("-".into(), |figure| format!("{figure:.1}")));
+        write!(
+            f,
+            "TTFT {ttft_p50} ms (p95 {ttft_p95}), latency {latency_p50} ms (p95 {latency_p95}), {tok_s} tok/s, "
+        )?;
+        write!(
+            f,
+            "cold start {cold} ms, RSS {rss} MiB, size {:.1} MiB, {} of {} failed",
+            self.size_mib, self.failures, self.requests
+        )
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn rule_8_an_empty_reply_fails_and_what_was_not_measured_is_not_zero() {
+        let reply = |output: &str, chosen_tokens| Reply {
+            output: output.into(),
+            chosen_tokens,
+            ttft_ms: Some(2.0),
+            latency_ms: 6.0,
+            ..Reply::default()
+        };
+        assert!(failed(&reply(" ", 1), Decoding::Free) && !failed(&reply("a", 1), Decoding::Free));
+        assert_eq!((decoding_speed(&[reply("a", 1)]), decoding_speed(&[reply("a", 3)])), (None, Some(500.0)));
+        let values: Vec<f64> = (1..=200).rev().map(f64::from).collect();
+        assert_eq!(
+            (percentile(&values, 50), percentile(&values, 95), percentile(&[], 50)),
+            (Some(100.0), Some(190.0), None)
+        );
+    }
+}

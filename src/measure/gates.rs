@@ -1,0 +1,125 @@
+//! Figures held against limits. A figure that is missing or NaN fails.
+
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+use serde_json::json;
+
+use super::{Calibration, Quality};
+use crate::recipe::{CALIBRATION_FIGURES, Format, Gates, Limit};
+
+const DEFAULT_DROP: f64 = 0.01;
+const SIGNIFICANCE: f64 = 0.05;
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Verdict {
+    pub gate: String,
+    /// Absent for a calibration figure.
+    pub format: Option<Format>,
+    pub value: Option<f64>,
+    #[serde(flatten)]
+    pub limit: Limit,
+    /// For the default `drop` gate, which lets a loss pass that is within noise.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub p: Option<f64>,
+    pub passed: bool,
+}
+
+impl Verdict {
+    fn new(gate: &str, format: Option<Format>, value: Option<f64>, limit: Limit) -> Self {
+        let within =
+            |value: f64| limit.min.is_none_or(|min| value >= min) && limit.max.is_none_or(|max| value <= max);
+        Self { gate: gate.into(), format, value, limit, p: None, passed: value.is_some_and(within) }
+    }
+}
+
+pub fn judge(written: &Gates, quality: &Quality, calibration: &Calibration) -> Vec<Verdict> {
+    let at_most = |max| Limit { min: None, max: Some(max) };
+    let mut gates = written.clone();
+    gates.entry("failures".into()).or_insert(at_most(0.0));
+    let mut verdicts = Vec::new();
+    for (gate, limit) in &gates {
+        if CALIBRATION_FIGURES.contains(&gate.as_str()) {
+            verdicts.push(Verdict::new(gate, None, json!(calibration)[gate].as_f64(), *limit));
+        } else {
+            verdicts.extend(
+                quality
+                    .formats()
+                    .map(|one| Verdict::new(gate, Some(one.format), json!(one)[gate].as_f64(), *limit)),
+            );
+        }
+    }
+    if !gates.contains_key("drop") {
+        verdicts.extend(quality.formats().map(|one| {
+            let exact = Verdict::new("drop", Some(one.format), Some(one.drop), at_most(DEFAULT_DROP));
+            Verdict {
+                p: Some(one.drop_p),
+                passed: exact.passed || (one.drop.is_finite() && one.drop_p >= SIGNIFICANCE),
+                ..exact
+            }
+        }));
+    }
+    verdicts
+}
+
+impl fmt::Display for Verdict {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let bounds = [("min", self.limit.min), ("max", self.limit.max)];
+        let bounds: Vec<String> =
+            bounds.iter().filter_map(|(word, bound)| Some(format!("{word} {}", (*bound)?))).collect();
+        // Short, unless rounding would put the figure on the other side of its limit.
+        let shown = self.value.map_or("not measured".into(), |value| {
+            let short = (value * 1e4).round() / 1e4;
+            let passes = |value| Self::new("", None, Some(value), self.limit).passed;
+            if passes(short) == passes(value) { short } else { value }.to_string()
+        });
+        let format = self.format.map(|format| format!(" ({format})")).unwrap_or_default();
+        write!(f, "{}{format} is {shown}, {}", self.gate, bounds.join(", "))?;
+        self.p.map_or(Ok(()), |p| write!(f, " unless within noise (p = {p:.3})"))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::data::{Answer, Row};
+    use crate::measure::Scored;
+    use crate::recipe::QUALITY_FIGURES;
+    use crate::task::metrics::Gold;
+
+    /// 100 rows, all right in the trained model and in the export's raw format; `lost` are wrong in its chat format.
+    fn failures(gates: &str, lost: usize) -> Vec<String> {
+        let right = Answer::Label("a".into());
+        let rows = vec![Row { line: 1, text: String::new(), answer: right.clone() }; 100];
+        let (gold, trained) = (Gold::new(rows.clone(), &rows, 0), vec![Some(right); 100]);
+        let formats = vec![
+            Scored::new(Format::Raw, &gold, &trained, &trained),
+            Scored::new(Format::Chat, &gold, &trained, &trained[lost..]),
+        ];
+        let calibration = Calibration { cold_ms: Some(f64::NAN), ..Calibration::default() };
+        let (quality, measured) = (Quality::of(formats).unwrap(), json!(calibration));
+        assert!(QUALITY_FIGURES.iter().all(|key| json!(quality)[key].is_number() || *key == "micro_f1"));
+        assert!(CALIBRATION_FIGURES.iter().all(|key| measured.get(key).is_some()));
+        let verdicts = judge(&toml::from_str(gates).unwrap(), &quality, &calibration);
+        verdicts.iter().filter(|verdict| !verdict.passed).map(Verdict::to_string).collect()
+    }
+
+    #[test]
+    fn rule_3_a_missing_or_nan_figure_fails() {
+        let expected = ["cold_ms is not measured, max 9", "tok_s is not measured, min 0"];
+        assert_eq!(failures("tok_s = { min = 0 }\ncold_ms = { max = 9 }", 0), expected);
+    }
+
+    #[test]
+    fn written_gates_are_exact_and_hold_in_every_format() {
+        assert_eq!(failures("accuracy = { min = 0.99 }\ndrop = { max = 0.01 }", 1), [""; 0]);
+        let expected = ["accuracy (chat) is 0.98, min 0.99", "drop (chat) is 0.02, max 0.01"];
+        assert_eq!(failures("accuracy = { min = 0.99 }\ndrop = { max = 0.01 }", 2), expected);
+    }
+
+    #[test]
+    fn the_default_drop_gate_forgives_only_noise() {
+        assert_eq!(failures("", 5), [""; 0]);
+        assert_eq!(failures("", 6), ["drop (chat) is 0.06, max 0.01 unless within noise (p = 0.031)"]);
+    }
+}

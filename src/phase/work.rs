@@ -1,0 +1,97 @@
+//! A step's results on disk: `work/PHASE/NAME/KEY/`, one folder for each set of inputs that it has run with,
+//! and `last.json`, the latest attempt.
+
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+
+use anyhow::Result;
+use serde::{Deserialize, Serialize};
+
+use super::{Inputs, Job, StepId};
+use crate::store::{self, Digest, DigestCache, atomic};
+
+const RECORD: &str = "step.json";
+
+pub struct Work {
+    root: PathBuf,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Finished {
+    #[serde(skip)]
+    pub folder: PathBuf,
+    inputs: Inputs,
+    pub files: BTreeMap<String, Digest>,
+}
+
+#[derive(PartialEq, Serialize, Deserialize)]
+pub struct Attempt {
+    pub inputs: Inputs,
+    pub failure: Option<String>,
+}
+
+impl Work {
+    pub fn new(artifacts: &Path, id: &StepId) -> Self {
+        Self { root: artifacts.join("work").join(id.phase.to_string()).join(&id.name) }
+    }
+
+    fn folder(&self, inputs: &Inputs) -> PathBuf {
+        self.root.join(inputs.key().short())
+    }
+
+    pub fn checkpoint(&self, inputs: &Inputs) -> PathBuf {
+        self.folder(inputs).with_extension("checkpoint")
+    }
+
+    /// The result for these inputs, if there is one and every byte of it is still there.
+    pub fn finished(&self, inputs: &Inputs, digests: &DigestCache) -> Option<Finished> {
+        let folder = self.folder(inputs);
+        let finished: Finished = store::read_json(&folder.join(RECORD)).ok()?;
+        let whole = finished.files.iter().all(|(name, digest)| digests.matches(&folder.join(name), digest));
+        (finished.inputs == *inputs && whole).then_some(Finished { folder, ..finished })
+    }
+
+    pub fn produce(&self, inputs: &Inputs, run: impl FnOnce(&Job) -> Result<()>) -> Result<Finished> {
+        let (folder, checkpoint) = (self.folder(inputs), self.checkpoint(inputs));
+        let finished = atomic::write_folder(&folder, |aside| {
+            run(&Job { folder: aside, checkpoint: &checkpoint })?;
+            let hashed = store::files_below(aside)?
+                .into_iter()
+                .map(|name| Ok((name.clone(), Digest::of_file(&aside.join(name))?)));
+            let finished = Finished {
+                folder: folder.clone(),
+                inputs: inputs.clone(),
+                files: hashed.collect::<Result<_>>()?,
+            };
+            atomic::write_json(&aside.join(RECORD), &finished)?;
+            Ok(finished)
+        })?;
+        let _ = std::fs::remove_file(checkpoint);
+        Ok(finished)
+    }
+
+    pub fn last(&self) -> Option<Attempt> {
+        store::read_json(&self.root.join("last.json")).ok()
+    }
+
+    pub fn note(&self, attempt: Attempt) -> Result<()> {
+        if self.last().as_ref() == Some(&attempt) {
+            Ok(())
+        } else {
+            atomic::write_json(&self.root.join("last.json"), &attempt)
+        }
+    }
+
+    pub fn why_stale(&self, inputs: &Inputs) -> String {
+        match self.last() {
+            _ if self.checkpoint(inputs).exists() => {
+                "it was interrupted, and will resume from its checkpoint".into()
+            }
+            _ if self.folder(inputs).exists() => "its results were changed, replaced or removed".into(),
+            Some(last) if last.inputs != *inputs => inputs.changes_since(&last.inputs),
+            Some(Attempt { failure: Some(_), .. }) => "it failed last time".into(),
+            Some(_) => "its results were removed".into(),
+            None => "it has not run yet".into(),
+        }
+    }
+}

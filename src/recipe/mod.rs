@@ -1,0 +1,102 @@
+//! A recipe whose every key has been checked.
+
+mod check;
+mod settings;
+mod source;
+
+use std::collections::BTreeMap;
+use std::fmt;
+use std::path::{Path, PathBuf};
+
+use anyhow::Result;
+
+pub use settings::*;
+use source::Source;
+
+use crate::store::Digest;
+
+pub struct Recipe {
+    pub tasks: BTreeMap<String, TaskSettings>,
+    pub models: BTreeMap<String, ModelSettings>,
+    pub measure: MeasureSettings,
+    pub source: Source,
+}
+
+/// One model in one export.
+#[derive(Clone, Copy)]
+pub struct Artifact<'a> {
+    pub model_name: &'a str,
+    pub model: &'a ModelSettings,
+    pub task: &'a TaskSettings,
+    pub export: Export,
+}
+
+impl Recipe {
+    pub fn load(path: &Path, sets: &[String]) -> Result<Self> {
+        let source = Source::read(path, sets)?;
+        let document: Document = source.parse()?;
+        check::document(&document, &source)?;
+        Ok(Self { tasks: document.tasks, models: document.models, measure: document.measure, source })
+    }
+
+    /// A path written in the recipe, as seen from the working folder.
+    pub fn resolve(&self, path: &Path) -> PathBuf {
+        let joined = self.source.folder().join(path);
+        let (Ok(real), Ok(here)) = (joined.canonicalize(), std::env::current_dir()) else { return joined };
+        real.strip_prefix(here).ok().filter(|rest| !rest.as_os_str().is_empty()).unwrap_or(&real).to_owned()
+    }
+
+    pub fn artifacts(&self) -> impl Iterator<Item = Artifact<'_>> {
+        self.models.iter().flat_map(|(model_name, model)| {
+            let task = &self.tasks[&model.task];
+            model.exports.iter().map(move |&export| Artifact { model_name, model, task, export })
+        })
+    }
+}
+
+impl Artifact<'_> {
+    fn own_settings(&self) -> Option<&ExportSettings> {
+        self.model.export.get(&self.export)
+    }
+
+    pub fn reduce_range(&self) -> bool {
+        self.own_settings().and_then(|own| own.reduce_range).unwrap_or(true)
+    }
+
+    /// The task's gates, overridden key by key by the model's and then by the export's.
+    pub fn gates(&self) -> Gates {
+        let own = self.own_settings().into_iter().flat_map(|own| &own.gates);
+        self.task
+            .gates
+            .iter()
+            .chain(&self.model.gates)
+            .chain(own)
+            .map(|(key, limit)| (key.clone(), *limit))
+            .collect()
+    }
+
+    /// The path of keys at which a gate of this artifact is written.
+    pub fn gate_keys(&self, gate: &str) -> Option<Vec<String>> {
+        let export = self.export.to_string();
+        let tables = [
+            (self.own_settings().map(|own| &own.gates), vec!["models", self.model_name, "export", &export]),
+            (Some(&self.model.gates), vec!["models", self.model_name]),
+            (Some(&self.task.gates), vec!["tasks", &self.model.task]),
+        ];
+        let (_, keys) =
+            tables.into_iter().find(|(gates, _)| gates.is_some_and(|gates| gates.contains_key(gate)))?;
+        Some(keys.into_iter().chain(["gates", gate]).map(str::to_owned).collect())
+    }
+
+    /// Covers what the recipe says of this artifact, and nothing that it says only of others.
+    pub fn settings_digest(&self) -> Digest {
+        let model = ModelSettings { exports: Vec::new(), export: BTreeMap::new(), ..self.model.clone() };
+        Digest::of_json(&(self.task, model, self.own_settings()))
+    }
+}
+
+impl fmt::Display for Artifact<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}.{}", self.model_name, self.export)
+    }
+}

@@ -1,0 +1,233 @@
+//! The recipe's keys, their types and their defaults.
+
+use std::collections::BTreeMap;
+use std::fmt;
+use std::path::PathBuf;
+
+use serde::{Deserialize, Serialize};
+
+/// An enum of plain words, spelled the same in a recipe, in JSON and in messages.
+macro_rules! words {
+    ($(#[$doc:meta])* $name:ident { $($variant:ident = $word:literal),+ }) => {
+        $(#[$doc])*
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+        pub enum $name { $(#[serde(rename = $word)] $variant),+ }
+
+        impl fmt::Display for $name {
+            fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+                f.pad(match self { $(Self::$variant => $word),+ })
+            }
+        }
+    };
+}
+
+words!(Kind { Classify = "classify", Extract = "extract" });
+words!(Head { Generate = "generate" });
+words!(
+    /// How a text is put to the model.
+    Format { Raw = "raw", Chat = "chat" }
+);
+words!(Vocabulary { Trim = "trim", Full = "full" });
+words!(Decoding { Constrained = "constrained", Free = "free" });
+words!(DeviceChoice { Auto = "auto", Cpu = "cpu", Gpu = "gpu" });
+words!(Export {
+    OnnxInt8 = "onnx-int8",
+    OnnxF32 = "onnx-f32",
+    GgufQ8 = "gguf-q8_0",
+    GgufF16 = "gguf-f16",
+    Safetensors = "safetensors"
+});
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Document {
+    pub version: Option<i64>,
+    #[serde(default)]
+    pub tasks: BTreeMap<String, TaskSettings>,
+    #[serde(default)]
+    pub models: BTreeMap<String, ModelSettings>,
+    #[serde(default)]
+    pub measure: MeasureSettings,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct TaskSettings {
+    pub kind: Kind,
+    pub train: PathBuf,
+    pub validation: Option<PathBuf>,
+    pub test: Option<PathBuf>,
+    pub text: Option<String>,
+    /// The column that holds the answer.
+    pub label: Option<String>,
+    /// Columns that each hold one field, as in a spreadsheet.
+    pub fields: Option<Vec<String>>,
+    /// Seeds the validation split.
+    #[serde(default)]
+    pub seed: u64,
+    #[serde(default)]
+    pub gates: Gates,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct ModelSettings {
+    pub task: String,
+    pub base: String,
+    pub layers: Option<Layers>,
+    pub head: Option<Head>,
+    #[serde(default = "both_formats")]
+    pub formats: Vec<Format>,
+    #[serde(default = "trim")]
+    pub vocabulary: Vocabulary,
+    /// Common tokens kept beside those that the training rows use.
+    #[serde(default = "number::<2000>")]
+    pub vocabulary_budget: usize,
+    /// Tokens of a text that the model reads.
+    #[serde(default = "number::<512>")]
+    pub max_length: usize,
+    #[serde(default = "constrained")]
+    pub decoding: Decoding,
+    #[serde(default = "usual_exports")]
+    pub exports: Vec<Export>,
+    #[serde(default)]
+    pub export: BTreeMap<Export, ExportSettings>,
+    #[serde(default)]
+    pub train: TrainSettings,
+    #[serde(default)]
+    pub gates: Gates,
+}
+
+fn both_formats() -> Vec<Format> {
+    vec![Format::Raw, Format::Chat]
+}
+
+fn usual_exports() -> Vec<Export> {
+    vec![Export::OnnxInt8, Export::GgufQ8]
+}
+
+fn trim() -> Vocabulary {
+    Vocabulary::Trim
+}
+
+fn constrained() -> Decoding {
+    Decoding::Constrained
+}
+
+fn number<const N: usize>() -> usize {
+    N
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(untagged, expecting = "expected a count of layers, or a list such as [0, 16, 17]")]
+pub enum Layers {
+    First(usize),
+    Chosen(Vec<usize>),
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct ExportSettings {
+    pub reduce_range: Option<bool>,
+    pub gates: Gates,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct TrainSettings {
+    /// Follows from the number of rows when absent.
+    pub epochs: Option<usize>,
+    pub learning_rate: f64,
+    /// The token table's learning rate, as a share of `learning_rate`.
+    pub embedding_rate: f64,
+    pub batch_size: usize,
+    pub weight_decay: f64,
+    /// Share of the steps over which the learning rate rises.
+    pub warmup: f64,
+    /// Largest norm of all gradients together.
+    pub clip: f64,
+    /// Chance that a copied value is exchanged for another in a training row.
+    pub swap_values: f64,
+    pub seed: u64,
+    pub device: DeviceChoice,
+    /// Left out of keys and evidence: it changes no result.
+    #[serde(skip_serializing)]
+    pub checkpoint_seconds: f64,
+}
+
+impl Default for TrainSettings {
+    fn default() -> Self {
+        Self {
+            epochs: None,
+            learning_rate: 1e-3,
+            embedding_rate: 1.0,
+            batch_size: 32,
+            weight_decay: 0.01,
+            warmup: 0.06,
+            clip: 1.0,
+            swap_values: 0.5,
+            seed: 0,
+            device: DeviceChoice::Auto,
+            checkpoint_seconds: 120.0,
+        }
+    }
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct MeasureSettings {
+    pub requests: usize,
+    pub warmup: usize,
+    /// The longest that a worker may take over one request.
+    pub timeout_seconds: f64,
+}
+
+impl Default for MeasureSettings {
+    fn default() -> Self {
+        Self { requests: 200, warmup: 5, timeout_seconds: 120.0 }
+    }
+}
+
+pub type Gates = BTreeMap<String, Limit>;
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields, expecting = "a limit such as { min = 0.9 } or { max = 50 }")]
+pub struct Limit {
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub min: Option<f64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub max: Option<f64>,
+}
+
+/// Figures of an artifact's answers. A gate on one must hold in every prompt format.
+pub const QUALITY_FIGURES: &[&str] = &[
+    "accuracy",
+    "micro_f1",
+    "macro_f1",
+    "precision",
+    "recall",
+    "exact_match",
+    "interval_low",
+    "interval_high",
+    "majority",
+    "malformed",
+    "rows",
+    "overlap",
+    "drop",
+    "drop_p",
+    "agreement",
+];
+
+pub const CALIBRATION_FIGURES: &[&str] = &[
+    "ttft_p50",
+    "ttft_p95",
+    "latency_p50",
+    "latency_p95",
+    "tok_s",
+    "cold_ms",
+    "rss_MiB",
+    "size_MiB",
+    "requests",
+    "failures",
+    "wall_s",
+];

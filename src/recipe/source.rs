@@ -1,0 +1,125 @@
+//! A recipe's text: TOML with `--set` laid over it, and errors that point at the key's line.
+
+use std::path::{Path, PathBuf};
+
+use anyhow::Result;
+use serde::de::DeserializeOwned;
+use serde_path_to_error::Segment;
+use toml::de::{DeTable, DeValue};
+use toml::{Table, Value};
+
+use crate::error::{bad_input, suggest};
+
+pub struct Source {
+    path: PathBuf,
+    text: String,
+    overrides: Table,
+}
+
+impl Source {
+    pub fn read(path: &Path, sets: &[String]) -> Result<Self> {
+        let text = std::fs::read_to_string(path).map_err(|error| {
+            bad_input(
+                format!("cannot read the recipe {}: {error}", path.display()),
+                "name a UTF-8 recipe with --recipe, or write one with `toolkit init`",
+            )
+        })?;
+        let mut overrides = Table::new();
+        for set in sets {
+            merge(&mut overrides, parse_set(set)?);
+        }
+        Ok(Self { path: path.to_owned(), text: text.trim_start_matches('\u{feff}').to_owned(), overrides })
+    }
+
+    pub fn folder(&self) -> &Path {
+        self.path.parent().unwrap_or(Path::new(""))
+    }
+
+    pub fn parse<T: DeserializeOwned>(&self) -> Result<T> {
+        let mut table: Table = toml::from_str(&self.text).map_err(|error| {
+            let line = self.line_at(error.span().map_or(0, |span| span.start));
+            let message = format!("{}:{line}: {}", self.path.display(), error.message());
+            bad_input(message, "a recipe is TOML: strings need quotes, and each key stands once")
+        })?;
+        merge(&mut table, self.overrides.clone());
+        serde_path_to_error::deserialize(Value::Table(table)).map_err(|error| {
+            let keys: Vec<&str> = (error.path().iter())
+                .filter_map(
+                    |segment| if let Segment::Map { key } = segment { Some(key.as_str()) } else { None },
+                )
+                .collect();
+            let message = error.inner().message();
+            // serde words these as "unknown field `given`, expected one of `a`, `b`".
+            let quoted: Vec<&str> = message.split('`').skip(1).step_by(2).collect();
+            match (message.split(' ').take(2).collect::<Vec<_>>().as_slice(), quoted.as_slice()) {
+                (["unknown", what], [given, known @ ..]) => {
+                    let what = if *what == "field" { "key" } else { "value" };
+                    self.error(&keys, format!("unknown {what} `{given}`"), suggest(given, known))
+                }
+                (["missing", _], [key]) => self.error(
+                    &keys,
+                    format!("the key `{key}` is missing"),
+                    format!("add `{key}`; it is required"),
+                ),
+                _ => self.error(&keys, message, "docs/recipes.md lists every key and what it takes"),
+            }
+        })
+    }
+
+    pub fn error(&self, keys: &[&str], message: impl AsRef<str>, help: impl Into<String>) -> anyhow::Error {
+        bad_input(format!("{}: {}", self.place(keys), message.as_ref()), help)
+    }
+
+    /// `FILE:LINE: key.path`, or `--set key.path` for a value from the command line.
+    pub fn place(&self, keys: &[&str]) -> String {
+        let (file, dotted) = (self.path.display(), keys.join("."));
+        let Some((first, rest)) = keys.split_first() else { return file.to_string() };
+        let set = rest.iter().fold(self.overrides.get(*first), |value, key| value?.get(key));
+        let (line, whole) = self.line_of(keys);
+        match (set, line) {
+            (Some(value), _) if !value.is_table() || !whole => format!("--set {dotted}"),
+            (_, Some(line)) => format!("{file}:{line}: {dotted}"),
+            (_, None) => format!("{file}: {dotted}"),
+        }
+    }
+
+    /// The line of the deepest of `keys` that the text holds, and whether that is the last.
+    fn line_of(&self, keys: &[&str]) -> (Option<usize>, bool) {
+        let Ok(root) = DeTable::parse(&self.text) else { return (None, false) };
+        let (mut table, mut line) = (Some(root.get_ref()), None);
+        for key in keys {
+            let found = table.and_then(|table| table.iter().find(|(name, _)| name.get_ref() == key));
+            let Some((name, value)) = found else { return (line, false) };
+            line = Some(self.line_at(name.span().start));
+            table = if let DeValue::Table(inner) = value.get_ref() { Some(inner) } else { None };
+        }
+        (line, true)
+    }
+
+    fn line_at(&self, offset: usize) -> usize {
+        1 + self.text.bytes().take(offset).filter(|byte| *byte == b'\n').count()
+    }
+}
+
+/// A value that is not TOML is taken as a string, since the shell has eaten its quotes.
+fn parse_set(set: &str) -> Result<Table> {
+    let parsed = set.split_once('=').and_then(|(key, value)| {
+        let quoted = || toml::from_str(&format!("{key} = {}", Value::from(value)));
+        toml::from_str(&format!("{key} = {value}")).or_else(|_| quoted()).ok()
+    });
+    parsed.ok_or_else(|| {
+        bad_input(
+            format!("--set {set}: expected key.path=value"),
+            "for example: --set models.intent.train.epochs=5",
+        )
+    })
+}
+
+fn merge(base: &mut Table, over: Table) {
+    for (key, value) in over {
+        match (base.get_mut(&key), value) {
+            (Some(Value::Table(inner)), Value::Table(value)) => merge(inner, value),
+            (_, value) => drop(base.insert(key, value)),
+        }
+    }
+}

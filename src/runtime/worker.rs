@@ -1,0 +1,153 @@
+//! A bundle in a process of its own, so that what is measured is the shipped files and nothing else, and a
+//! runtime that crashes or hangs takes only that process with it. One JSON line goes each way per request.
+
+use std::fs::File;
+use std::io::{BufRead, BufReader, Read, Seek, Write};
+use std::path::Path;
+use std::process::{Child, ChildStdin, Command, Stdio};
+use std::sync::mpsc::{self, Receiver, RecvTimeoutError};
+use std::time::Duration;
+
+use anyhow::{Context, Result, anyhow, bail};
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+use serde_json::json;
+
+use super::{Predictor, host};
+use crate::export::Manifest;
+use crate::recipe::Decoding;
+use crate::task::Reply;
+
+#[derive(Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+enum Request {
+    Answer {
+        text: String,
+        prompt: usize,
+        decoding: Decoding,
+    },
+    TokenMismatch {
+        text: String,
+        prompt: usize,
+    },
+    /// The logits after each of these runs of ids, fed in turn, for comparison with other tools.
+    Logits(Vec<Vec<u32>>),
+    PeakRss,
+}
+
+/// The worker's side. It ends when its input does, so it cannot outlive its parent.
+pub fn serve(bundle: &Path, threads: usize) -> Result<()> {
+    let mut predictor = Predictor::load(bundle, &Manifest::read(bundle)?, threads)?;
+    for line in std::io::stdin().lines() {
+        let response = match serde_json::from_str(&line?)? {
+            Request::Answer { text, prompt, decoding } => json!(predictor.answer(&text, prompt, decoding)?),
+            Request::TokenMismatch { text, prompt } => {
+                let prompt =
+                    predictor.task.spec.prompts.get(prompt).context("the bundle has no such prompt")?;
+                json!(
+                    predictor
+                        .task
+                        .check_tokens(predictor.engine.as_ref(), &text, prompt)
+                        .err()
+                        .map(|error| error.to_string())
+                )
+            }
+            Request::Logits(runs) => {
+                predictor.engine.reset();
+                json!(
+                    runs.into_iter()
+                        .map(|ids| predictor.engine.forward(&[ids]))
+                        .collect::<Result<Vec<_>>>()?
+                        .concat()
+                )
+            }
+            Request::PeakRss => json!(host::peak_rss_mib()),
+        };
+        std::io::stdout().write_all(format!("{response}\n").as_bytes())?;
+    }
+    Ok(())
+}
+
+pub struct Worker {
+    child: Child,
+    requests: mpsc::Sender<String>,
+    responses: Receiver<String>,
+    stderr: File,
+    timeout: Duration,
+}
+
+impl Worker {
+    pub fn spawn(bundle: &Path, threads: usize, timeout: Duration) -> Result<Self> {
+        let stderr = tempfile::tempfile()?;
+        // This link still leads to the running program when its file has been replaced by an upgrade.
+        let own = Some(Path::new("/proc/self/exe").to_owned()).filter(|link| link.exists());
+        let mut command = Command::new(own.map_or_else(std::env::current_exe, Ok)?);
+        command.args(["worker", "--threads", &threads.to_string(), "--"]).arg(bundle);
+        let mut child = command
+            .stdin(Stdio::piped())
+            .stdout(Stdio::piped())
+            .stderr(stderr.try_clone()?)
+            .spawn()
+            .context("cannot start a worker")?;
+        let (input, output) =
+            child.stdin.take().zip(child.stdout.take()).context("the worker has no pipes")?;
+        // Writing can block as well as reading, so a thread does both and the time limit covers the two.
+        let ((requests, queue), (answers, responses)) = (mpsc::channel(), mpsc::channel());
+        std::thread::spawn(move || relay(queue, input, BufReader::new(output), answers));
+        Ok(Self { child, requests, responses, stderr, timeout })
+    }
+
+    pub fn answer(&mut self, text: &str, prompt: usize, decoding: Decoding) -> Result<Reply> {
+        self.call(Request::Answer { text: text.into(), prompt, decoding })
+    }
+
+    /// How the runtime's own tokenizer differs from ours on this text, if it does.
+    pub fn token_mismatch(&mut self, text: &str, prompt: usize) -> Result<Option<String>> {
+        self.call(Request::TokenMismatch { text: text.into(), prompt })
+    }
+
+    pub fn peak_rss_mib(&mut self) -> Result<Option<f64>> {
+        self.call(Request::PeakRss)
+    }
+
+    fn call<T: DeserializeOwned>(&mut self, request: Request) -> Result<T> {
+        // If the relay has ended, receiving fails too, and says more.
+        let _ = self.requests.send(serde_json::to_string(&request)? + "\n");
+        match self.responses.recv_timeout(self.timeout) {
+            Ok(line) => serde_json::from_str(&line).with_context(|| format!("the worker answered {line:?}")),
+            Err(RecvTimeoutError::Timeout) => {
+                bail!(
+                    "the runtime gave no answer within {:?}; if it is only slow, raise measure.timeout_seconds",
+                    self.timeout
+                )
+            }
+            Err(RecvTimeoutError::Disconnected) => {
+                let (status, mut said) = (self.child.wait()?, Vec::new());
+                self.stderr.rewind()?;
+                self.stderr.read_to_end(&mut said)?;
+                Err(anyhow!("the worker ended ({status}): {}", String::from_utf8_lossy(&said).trim()))
+            }
+        }
+    }
+}
+
+fn relay(
+    queue: Receiver<String>,
+    mut input: ChildStdin,
+    output: impl BufRead,
+    answers: mpsc::Sender<String>,
+) -> Option<()> {
+    let mut lines = output.lines();
+    for request in queue {
+        input.write_all(request.as_bytes()).ok()?;
+        answers.send(lines.next()?.ok()?).ok()?;
+    }
+    None
+}
+
+impl Drop for Worker {
+    fn drop(&mut self) {
+        let _ = self.child.kill();
+        let _ = self.child.wait();
+    }
+}

@@ -1,0 +1,77 @@
+//! Bytes on disk and from the network: digests, atomic writes, locks and downloads.
+
+pub mod atomic;
+mod digest;
+mod http;
+pub mod hub;
+
+use std::fs::{File, TryLockError};
+use std::path::{Component, Path, PathBuf};
+
+use anyhow::{Context, Result};
+use serde::de::DeserializeOwned;
+
+pub use digest::{Digest, DigestCache};
+
+use crate::error::bad_input;
+use crate::log;
+
+pub fn read(path: &Path) -> Result<Vec<u8>> {
+    std::fs::read(path).with_context(|| format!("cannot read {}", path.display()))
+}
+
+pub fn read_json<T: DeserializeOwned>(path: &Path) -> Result<T> {
+    serde_json::from_slice(&read(path)?).with_context(|| format!("{} is damaged", path.display()))
+}
+
+/// Reads JSON that a user supplied, so that a fault in it is theirs to mend.
+pub fn read_input_json<T: DeserializeOwned>(path: &Path, help: &str) -> Result<T> {
+    read_json(path).map_err(|error| bad_input(format!("{error:#}"), help))
+}
+
+/// Every file below `folder`, as sorted relative paths with `/` between their parts.
+pub fn files_below(folder: &Path) -> Result<Vec<String>> {
+    let mut files = Vec::new();
+    for entry in std::fs::read_dir(folder).with_context(|| format!("cannot list {}", folder.display()))? {
+        let entry = entry?;
+        let name = entry.file_name().to_string_lossy().into_owned();
+        if entry.file_type()?.is_dir() {
+            files.extend(files_below(&entry.path())?.iter().map(|inner| format!("{name}/{inner}")));
+        } else {
+            files.push(name);
+        }
+    }
+    files.sort();
+    Ok(files)
+}
+
+/// Whether a path that a manifest or an index names stays within that file's folder.
+pub fn stays_inside(relative: &str) -> bool {
+    !relative.is_empty() && Path::new(relative).components().all(|part| matches!(part, Component::Normal(_)))
+}
+
+/// Takes an exclusive lock, waiting for its holder. It lasts until the file is dropped or the process dies.
+pub fn lock(path: &Path) -> Result<File> {
+    let failed = || format!("cannot lock {}", path.display());
+    let file = File::options().create(true).append(true).open(path).with_context(failed)?;
+    match file.try_lock() {
+        Ok(()) => {}
+        Err(TryLockError::WouldBlock) => {
+            log::info(format_args!("waiting for another run that holds {}", path.display()));
+            file.lock().with_context(failed)?;
+        }
+        Err(TryLockError::Error(error)) => return Err(error).with_context(failed),
+    }
+    Ok(file)
+}
+
+/// An environment variable that is set and not empty.
+pub fn env(name: &str) -> Option<String> {
+    std::env::var(name).ok().filter(|value| !value.is_empty())
+}
+
+pub fn user_cache() -> PathBuf {
+    env("XDG_CACHE_HOME")
+        .map(PathBuf::from)
+        .unwrap_or_else(|| std::env::home_dir().unwrap_or_else(std::env::temp_dir).join(".cache"))
+}
