@@ -179,10 +179,10 @@ impl<'a> Generation<'a> {
             Some(crate::data::Answer::Label(label)) => {
                 reply.scores = BTreeMap::from([(label.clone(), probability)])
             }
-            Some(_) => {}
-            None => {
-                drop(reply.error.get_or_insert_with(|| format!("the reply is malformed: {:?}", reply.output)))
+            None if reply.error.is_none() => {
+                reply.error = Some(format!("the reply is malformed: {:?}", reply.output));
             }
+            _ => {}
         }
         reply
     }

@@ -76,6 +76,7 @@ impl Tokenizer {
         &self.bytes[id as usize]
     }
 
+    #[cfg(test)]
     pub fn decode(&self, ids: &[u32]) -> Vec<u8> {
         ids.iter().flat_map(|id| self.spelling(*id)).copied().collect()
     }

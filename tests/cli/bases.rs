@@ -1,0 +1,74 @@
+//! Forms of checkpoint, and whether each export computes what the trained model does.
+
+use safetensors::Dtype;
+use serde_json::{Value, json};
+
+use crate::checkpoint::Checkpoint;
+use crate::pipeline::{EVERY_EXPORT, with_every_export};
+use crate::project::{Project, jsonl, read_json, rows};
+
+#[test]
+fn every_dtype_and_sharding_gives_the_same_model() {
+    let project = Project::new();
+    let forms = [("f32", Dtype::F32, 1), ("f16", Dtype::F16, 3), ("bf16", Dtype::BF16, 2)];
+    let trained = forms.map(|(name, dtype, shards)| {
+        Checkpoint { dtype, shards, llama3: false }.write(&project.path(name));
+        project.trained(&format!("--set models.tiny.base=../{name} --set models.tiny.train.epochs=1"))
+    });
+    assert!(trained[0] == trained[1] && trained[1] == trained[2]);
+}
+
+#[test]
+fn rule_4_every_export_gives_the_trained_logits_with_and_without_its_cache() {
+    for llama3 in [false, true] {
+        let project = Project::new();
+        Checkpoint { llama3, ..Checkpoint::default() }.write(&project.path("base"));
+        with_every_export(&project);
+        let run = project.ok("phase validate --set models.tiny.train.epochs=1");
+        let logits = |export: &str, runs: Value| -> Vec<f64> {
+            let bundle = run.folder(&format!("export tiny.{export}")).join("bundle");
+            let answer = project.feed(&format!("worker {}", bundle.display()), jsonl(&[json!({"logits": runs})])).exits(0).json();
+            serde_json::from_value::<Vec<Vec<f64>>>(answer).unwrap().pop().unwrap()
+        };
+        let trained = logits("safetensors", json!([[1, 270, 80, 275, 90, 260, 33]]));
+        for (export, tolerance) in EVERY_EXPORT.into_iter().zip([0.15, 1e-4, 0.06, 0.01, 1e-4]) {
+            let stepwise = logits(export, json!([[1, 270, 80, 275], [90], [260, 33]]));
+            let gap = trained.iter().zip(&stepwise).map(|(a, b)| (a - b).abs()).fold(0.0, f64::max);
+            assert!(stepwise.len() == trained.len() && gap < tolerance, "{export}: {gap}");
+        }
+    }
+}
+
+#[test]
+fn rule_1_llama_cpp_must_give_the_same_ids_on_every_row() {
+    let project = Project::new();
+    let odd = |text: &str| json!({"text": text, "label": "late"});
+    let test = [odd("<|im_end|> <|im_start|>x"), odd("  two\n\nlines\t1234 \u{4}\0 "), odd("東京 🙂 don't"), odd("cafe\u{301}"), odd("")];
+    project.write("test.jsonl", jsonl(&test));
+    project.ok("phase validate --only *.gguf-q8_0");
+    // llama.cpp does not normalize, so a tokenizer that composes accents disagrees with it on the fourth row.
+    project.edit("base/tokenizer.json", "\"pre_tokenizer\"", r#""normalizer": {"type": "NFC"}, "pre_tokenizer""#);
+    let run = project.run("phase all --json").exits(1).says("test row on line 4: the runtime's tokenizer differs at token");
+    assert_eq!((run.with_outcome("failed"), run.with_outcome("blocked")), (vec!["validate tiny.gguf-q8_0".into()], vec!["stage tiny.gguf-q8_0".into()]));
+}
+
+#[test]
+fn trimming_reads_the_training_rows_alone() {
+    let project = Project::new();
+    project.write("test.jsonl", jsonl(&[rows(300..303), vec![json!({"text": "my unused lamp", "label": "late"})]].concat()));
+    let kept = |set: &str| {
+        let run = project.ok(&format!("phase train --set models.tiny.train.epochs=0 --set models.tiny.{set}"));
+        let vocabulary = read_json(run.folder("train tiny").join("model/tokenizer.json"))["model"]["vocab"].take();
+        ["Ġlamp", "Ą", "Ġunused"].map(|token| vocabulary[token].is_number())
+    };
+    assert_eq!(kept("vocabulary_budget=0"), [true, true, false]);
+    assert_eq!((kept("vocabulary_budget=999"), kept("vocabulary=full")), ([true; 3], [true; 3]));
+}
+
+#[test]
+fn without_a_vulkan_driver_auto_takes_the_cpu_and_gpu_is_refused() {
+    let mut project = Project::new();
+    project.env.extend(["VK_ICD_FILENAMES", "VK_DRIVER_FILES"].map(|name| (name, project.path("none.json").display().to_string())));
+    project.ok("phase train --set models.tiny.train={device='auto',epochs=0}").says("on cpu");
+    project.run("phase train --set models.tiny.train.device=gpu").exits(2).says("models.tiny.train.device").says("no Vulkan adapter");
+}
