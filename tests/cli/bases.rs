@@ -27,7 +27,10 @@ fn rule_4_every_export_gives_the_trained_logits_with_and_without_its_cache() {
         let run = project.ok("phase validate --set models.tiny.train.epochs=1");
         let logits = |export: &str, runs: Value| -> Vec<f64> {
             let bundle = run.folder(&format!("export tiny.{export}")).join("bundle");
-            let answer = project.feed(&format!("worker {}", bundle.display()), jsonl(&[json!({"logits": runs})])).exits(0).json();
+            let answer = project
+                .feed(&format!("worker {}", bundle.display()), jsonl(&[json!({"logits": runs})]))
+                .exits(0)
+                .json();
             serde_json::from_value::<Vec<Vec<f64>>>(answer).unwrap().pop().unwrap()
         };
         let trained = logits("safetensors", json!([[1, 270, 80, 275, 90, 260, 33]]));
@@ -43,22 +46,43 @@ fn rule_4_every_export_gives_the_trained_logits_with_and_without_its_cache() {
 fn rule_1_llama_cpp_must_give_the_same_ids_on_every_row() {
     let project = Project::new();
     let odd = |text: &str| json!({"text": text, "label": "late"});
-    let test = [odd("<|im_end|> <|im_start|>x"), odd("  two\n\nlines\t1234 \u{4}\0 "), odd("東京 🙂 don't"), odd("cafe\u{301}"), odd("")];
+    let test = [
+        odd("<|im_end|> <|im_start|>x"),
+        odd("  two\n\nlines\t1234 \u{4}\0 "),
+        odd("東京 🙂 don't"),
+        odd("cafe\u{301}"),
+        odd(""),
+    ];
     project.write("test.jsonl", jsonl(&test));
     project.ok("phase validate --only *.gguf-q8_0");
     // llama.cpp does not normalize, so a tokenizer that composes accents disagrees with it on the fourth row.
-    project.edit("base/tokenizer.json", "\"pre_tokenizer\"", r#""normalizer": {"type": "NFC"}, "pre_tokenizer""#);
-    let run = project.run("phase all --json").exits(1).says("test row on line 4: the runtime's tokenizer differs at token");
-    assert_eq!((run.with_outcome("failed"), run.with_outcome("blocked")), (vec!["validate tiny.gguf-q8_0".into()], vec!["stage tiny.gguf-q8_0".into()]));
+    project.edit(
+        "base/tokenizer.json",
+        "\"pre_tokenizer\"",
+        r#""normalizer": {"type": "NFC"}, "pre_tokenizer""#,
+    );
+    let run = project
+        .run("phase all --json")
+        .exits(1)
+        .says("test row on line 4: the runtime's tokenizer differs at token");
+    assert_eq!(
+        (run.with_outcome("failed"), run.with_outcome("blocked")),
+        (vec!["validate tiny.gguf-q8_0".into()], vec!["stage tiny.gguf-q8_0".into()])
+    );
 }
 
 #[test]
 fn trimming_reads_the_training_rows_alone() {
     let project = Project::new();
-    project.write("test.jsonl", jsonl(&[rows(300..303), vec![json!({"text": "my unused lamp", "label": "late"})]].concat()));
+    project.write(
+        "test.jsonl",
+        jsonl(&[rows(300..303), vec![json!({"text": "my unused lamp", "label": "late"})]].concat()),
+    );
     let kept = |set: &str| {
-        let run = project.ok(&format!("phase train --set models.tiny.train.epochs=0 --set models.tiny.{set}"));
-        let vocabulary = read_json(run.folder("train tiny").join("model/tokenizer.json"))["model"]["vocab"].take();
+        let run =
+            project.ok(&format!("phase train --set models.tiny.train.epochs=0 --set models.tiny.{set}"));
+        let vocabulary =
+            read_json(run.folder("train tiny").join("model/tokenizer.json"))["model"]["vocab"].take();
         ["Ġlamp", "Ą", "Ġunused"].map(|token| vocabulary[token].is_number())
     };
     assert_eq!(kept("vocabulary_budget=0"), [true, true, false]);
@@ -68,7 +92,14 @@ fn trimming_reads_the_training_rows_alone() {
 #[test]
 fn without_a_vulkan_driver_auto_takes_the_cpu_and_gpu_is_refused() {
     let mut project = Project::new();
-    project.env.extend(["VK_ICD_FILENAMES", "VK_DRIVER_FILES"].map(|name| (name, project.path("none.json").display().to_string())));
+    project.env.extend(
+        ["VK_ICD_FILENAMES", "VK_DRIVER_FILES"]
+            .map(|name| (name, project.path("none.json").display().to_string())),
+    );
     project.ok("phase train --set models.tiny.train={device='auto',epochs=0}").says("on cpu");
-    project.run("phase train --set models.tiny.train.device=gpu").exits(2).says("models.tiny.train.device").says("no Vulkan adapter");
+    project
+        .run("phase train --set models.tiny.train.device=gpu")
+        .exits(2)
+        .says("models.tiny.train.device")
+        .says("no Vulkan adapter");
 }

@@ -44,7 +44,10 @@ impl Checkpoint {
         fs::write(folder.join("config.json"), config.to_string()).unwrap();
         fs::write(folder.join("tokenizer.json"), tokenizer.to_string()).unwrap();
 
-        let mut shapes = BTreeMap::from([("model.embed_tokens".to_owned(), vec![vocabulary, 64]), ("model.norm".into(), vec![64])]);
+        let mut shapes = BTreeMap::from([
+            ("model.embed_tokens".to_owned(), vec![vocabulary, 64]),
+            ("model.norm".into(), vec![64]),
+        ]);
         shapes.extend(self.llama3.then(|| ("lm_head".into(), vec![vocabulary, 64])));
         for layer in 0..3 {
             let parts = [
@@ -69,32 +72,47 @@ impl Checkpoint {
         for (number, (name, shape)) in shapes.into_iter().enumerate() {
             // Multiples of 1/128, which every dtype holds exactly.
             let centre = if shape.len() == 1 { 1.0 } else { 0.0 };
-            let values = (0..shape.iter().product()).map(|_: usize| centre + random.random_range(-16..=16) as f32 / 128.0);
+            let values = (0..shape.iter().product())
+                .map(|_: usize| centre + random.random_range(-16..=16) as f32 / 128.0);
             let bytes: Vec<u8> = match self.dtype {
                 Dtype::BF16 => values.flat_map(|value| bf16::from_f32(value).to_le_bytes()).collect(),
                 Dtype::F16 => values.flat_map(|value| f16::from_f32(value).to_le_bytes()).collect(),
                 _ => values.flat_map(f32::to_le_bytes).collect(),
             };
-            let file = if self.shards == 1 { "model.safetensors".into() } else { format!("model-{}.safetensors", number % self.shards) };
+            let file = if self.shards == 1 {
+                "model.safetensors".into()
+            } else {
+                format!("model-{}.safetensors", number % self.shards)
+            };
             index.insert(format!("{name}.weight"), json!(file));
             shards.entry(file).or_default().push((format!("{name}.weight"), shape, bytes));
         }
         for (file, tensors) in shards {
-            let views = tensors.iter().map(|(name, shape, bytes)| (name, TensorView::new(self.dtype, shape.clone(), bytes).unwrap()));
+            let views = tensors.iter().map(|(name, shape, bytes)| {
+                (name, TensorView::new(self.dtype, shape.clone(), bytes).unwrap())
+            });
             fs::write(folder.join(file), safetensors::serialize(views, None).unwrap()).unwrap();
         }
         if self.shards > 1 {
-            fs::write(folder.join("model.safetensors.index.json"), json!({"weight_map": index}).to_string()).unwrap();
+            fs::write(folder.join("model.safetensors.index.json"), json!({"weight_map": index}).to_string())
+                .unwrap();
         }
     }
 
     /// Stores padding and truncation, and lacks a byte, as published tokenizers do.
     fn tokenizer(self) -> Value {
-        let control = if self.llama3 { ["<pad>", "<s>", "</s>"] } else { ["<|endoftext|>", "<|im_start|>", "<|im_end|>"] };
-        let mut bytes: Vec<String> = ByteLevel::alphabet().into_iter().filter(|byte| *byte != 'Ą').map(String::from).collect();
+        let control = if self.llama3 {
+            ["<pad>", "<s>", "</s>"]
+        } else {
+            ["<|endoftext|>", "<|im_start|>", "<|im_end|>"]
+        };
+        let mut bytes: Vec<String> =
+            ByteLevel::alphabet().into_iter().filter(|byte| *byte != 'Ą').map(String::from).collect();
         bytes.sort();
         let (mut tokens, mut merges) = ([control.map(String::from).to_vec(), bytes].concat(), Vec::new());
-        for word in ["Ġ", ""].iter().flat_map(|space| WORDS.split(' ').map(move |word| format!("{space}{word}"))) {
+        for word in
+            ["Ġ", ""].iter().flat_map(|space| WORDS.split(' ').map(move |word| format!("{space}{word}")))
+        {
             for (at, letter) in word.char_indices().skip(1) {
                 if !tokens.iter().any(|token| *token == word[..=at]) {
                     tokens.push(word[..=at].into());
@@ -114,7 +132,8 @@ impl Checkpoint {
             (json!({"type": "Digits", "individual_digits": true}), Value::Null)
         };
         let byte_level = json!({"type": "ByteLevel", "add_prefix_space": false, "trim_offsets": true, "use_regex": !self.llama3});
-        let vocab: Map<String, Value> = tokens.into_iter().zip(0..).map(|(token, id)| (token, json!(id))).collect();
+        let vocab: Map<String, Value> =
+            tokens.into_iter().zip(0..).map(|(token, id)| (token, json!(id))).collect();
         json!({
             "version": "1.0",
             "truncation": {"direction": "Right", "max_length": 3, "strategy": "LongestFirst", "stride": 0},

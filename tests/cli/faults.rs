@@ -7,7 +7,11 @@ use crate::project::{Project, Run};
 
 fn checkpoints(project: &Project) -> usize {
     let entries = std::fs::read_dir(project.path("artifacts/work/train/tiny")).into_iter().flatten();
-    entries.filter(|entry| entry.as_ref().unwrap().path().extension().is_some_and(|extension| extension == "checkpoint")).count()
+    entries
+        .filter(|entry| {
+            entry.as_ref().unwrap().path().extension().is_some_and(|extension| extension == "checkpoint")
+        })
+        .count()
 }
 
 #[test]
@@ -18,9 +22,12 @@ fn rules_7_and_9_a_killed_run_resumes_to_the_same_bytes() {
     let unbroken = project.trained("--artifacts unbroken --threads 2");
     // Once within the first epoch, and once after the second.
     for after in ["parameters", "epoch 2/8"] {
-        let mut command = project.command("phase train --threads 2 --set models.tiny.train.checkpoint_seconds=0");
+        let mut command =
+            project.command("phase train --threads 2 --set models.tiny.train.checkpoint_seconds=0");
         let mut child = command.stderr(Stdio::piped()).stdout(Stdio::null()).spawn().unwrap();
-        assert!(BufReader::new(child.stderr.take().unwrap()).lines().any(|line| line.unwrap().contains(after)));
+        assert!(
+            BufReader::new(child.stderr.take().unwrap()).lines().any(|line| line.unwrap().contains(after))
+        );
         while checkpoints(&project) == 0 {
             assert!(child.try_wait().unwrap().is_none());
             std::thread::yield_now();
@@ -39,7 +46,10 @@ fn rule_7_divergence_stops_that_model_and_keeps_its_last_good_checkpoint() {
     project.edit_recipe("learning_rate = 4e-3", "learning_rate = 1e12, checkpoint_seconds = 0");
     project.edit_recipe("[measure]", "[models.whole]\ntask = 'intent'\nbase = '../base'\ntrain = { epochs = 1, device = 'cpu' }\n[measure]");
     let run = project.run("phase evaluate --json").exits(3).says("lower `learning_rate`");
-    assert_eq!((run.with_outcome("failed"), run.with_outcome("blocked")), (vec!["train tiny".into()], vec!["evaluate tiny".into()]));
+    assert_eq!(
+        (run.with_outcome("failed"), run.with_outcome("blocked")),
+        (vec!["train tiny".into()], vec!["evaluate tiny".into()])
+    );
     assert!(run.with_outcome("ran").contains(&"evaluate whole".into()) && checkpoints(&project) == 1);
     project.run("phase train").exits(3).says("resuming after step");
 }
@@ -47,14 +57,19 @@ fn rule_7_divergence_stops_that_model_and_keeps_its_last_good_checkpoint() {
 #[test]
 fn rule_4_a_runtime_that_does_not_answer_in_time_fails_its_step() {
     let project = Project::new();
-    let run = project.run("phase all --json --only *.onnx-int8 --set measure.timeout_seconds=0.001").exits(3).says("gave no answer within 1ms");
+    let run = project
+        .run("phase all --json --only *.onnx-int8 --set measure.timeout_seconds=0.001")
+        .exits(3)
+        .says("gave no answer within 1ms");
     assert_eq!(run.with_outcome("blocked"), ["stage tiny.onnx-int8"]);
 }
 
 #[test]
 fn rule_9_two_runs_in_one_folder_do_the_work_once() {
     let project = Project::new();
-    let runs = std::thread::scope(|scope| [(); 2].map(|()| scope.spawn(|| project.ok("phase all"))).map(|run| run.join().unwrap()));
+    let runs = std::thread::scope(|scope| {
+        [(); 2].map(|()| scope.spawn(|| project.ok("phase all"))).map(|run| run.join().unwrap())
+    });
     let mut ran = runs.map(|run| run.with_outcome("ran").len());
     ran.sort();
     assert_eq!(ran, [0, 11]);
@@ -67,7 +82,10 @@ fn rule_9_a_write_that_fails_leaves_finished_results_whole() {
     // A limit on file size fails writes as a full disk does, and needs no privileges.
     let toolkit = project.command("phase export --force");
     let mut limited = Command::new("sh");
-    limited.args(["-c", "trap '' XFSZ; ulimit -f 100; exec \"$@\"", "sh"]).arg(toolkit.get_program()).args(toolkit.get_args());
+    limited
+        .args(["-c", "trap '' XFSZ; ulimit -f 100; exec \"$@\"", "sh"])
+        .arg(toolkit.get_program())
+        .args(toolkit.get_args());
     Run::of(limited.current_dir(project.path(""))).exits(3).says("cannot write");
     assert_eq!(project.ok("phase all").with_outcome("fresh").len(), 11);
 }
@@ -76,6 +94,7 @@ fn rule_9_a_write_that_fails_leaves_finished_results_whole() {
 fn a_closed_pipe_is_success() {
     let (project, (reader, writer)) = (Project::new(), std::io::pipe().unwrap());
     drop(reader);
-    let status = project.command("phase prepare").stdout(writer.try_clone().unwrap()).stderr(writer).status().unwrap();
+    let status =
+        project.command("phase prepare").stdout(writer.try_clone().unwrap()).stderr(writer).status().unwrap();
     assert_eq!(status.code(), Some(0));
 }

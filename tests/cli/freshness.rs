@@ -26,10 +26,19 @@ fn rule_6_each_change_reruns_only_the_steps_that_read_it() {
     assert_eq!(phases_run(&project, "phase all"), "");
 
     project.edit_recipe("[measure]", "[tasks.intent.gates]\naccuracy = { min = 0.5 }\n[measure]");
-    assert_eq!(project.ok("status").reason("stage tiny.onnx-int8"), "gates.accuracy.min changed from unset to 0.5");
+    assert_eq!(
+        project.ok("status").reason("stage tiny.onnx-int8"),
+        "gates.accuracy.min changed from unset to 0.5"
+    );
     assert_eq!(phases_run(&project, "phase all"), "stage");
     assert_eq!(phases_run(&project, "phase all --threads 2"), "validate calibrate stage");
-    assert_eq!(phases_run(&project, "phase all --set models.tiny.export.onnx-int8.reduce_range=false --set tasks.intent.gates={accuracy={min=0},drop={max=1}}"), "export validate calibrate stage");
+    assert_eq!(
+        phases_run(
+            &project,
+            "phase all --set models.tiny.export.onnx-int8.reduce_range=false --set tasks.intent.gates={accuracy={min=0},drop={max=1}}"
+        ),
+        "export validate calibrate stage"
+    );
 
     project.write("test.jsonl", jsonl(&rows(400..430)));
     assert_eq!(project.ok("status").reason("prepare intent"), "the test file changed");
@@ -37,7 +46,10 @@ fn rule_6_each_change_reruns_only_the_steps_that_read_it() {
 
     project.edit_recipe("epochs = 5", "epochs = 6");
     let status = project.ok("phase all --dry-run");
-    assert_eq!((status.reason("train tiny"), status.with_outcome("fresh")), ("train.epochs changed from 5 to 6".into(), vec!["prepare intent".into()]));
+    assert_eq!(
+        (status.reason("train tiny"), status.with_outcome("fresh")),
+        ("train.epochs changed from 5 to 6".into(), vec!["prepare intent".into()])
+    );
     assert_eq!(phases_run(&project, "phase export"), "train export");
 
     Checkpoint { llama3: true, ..Checkpoint::default() }.write(&project.path("base"));
@@ -76,7 +88,11 @@ fn a_name_follows_the_last_passing_stage_even_a_fresh_one() {
 fn damaged_or_removed_results_are_made_again() {
     let project = staged();
     let before = project.ok("show tiny.onnx-int8").json();
-    fs::write(project.ok("status").folder("export tiny.onnx-int8").join("bundle/onnx/model_quantized.onnx"), "cut").unwrap();
+    fs::write(
+        project.ok("status").folder("export tiny.onnx-int8").join("bundle/onnx/model_quantized.onnx"),
+        "cut",
+    )
+    .unwrap();
     assert_eq!(phases_run(&project, "phase all"), "export");
     fs::remove_file(format!("{}/config.json", before["path"].as_str().unwrap())).unwrap();
     assert_eq!(phases_run(&project, "phase all"), "stage");

@@ -21,24 +21,44 @@ struct Hub {
 fn serve(project: &mut Project) -> Arc<Mutex<Hub>> {
     let (listener, files) = (TcpListener::bind("127.0.0.1:0").unwrap(), project.path("base"));
     let endpoint = format!("http://{}", listener.local_addr().unwrap());
-    project.env = vec![("HF_ENDPOINT", endpoint), ("HF_HUB_OFFLINE", "0".into()), ("HF_TOKEN", "secret".into()), ("NO_PROXY", "127.0.0.1".into())];
+    project.env = vec![
+        ("HF_ENDPOINT", endpoint),
+        ("HF_HUB_OFFLINE", "0".into()),
+        ("HF_TOKEN", "secret".into()),
+        ("NO_PROXY", "127.0.0.1".into()),
+    ];
     project.edit_recipe("../base", "acme/tiny");
     project.edit_recipe("epochs = 5", "epochs = 0");
     let hub = Arc::new(Mutex::new(Hub { head: 'a', ..Hub::default() }));
     let shared = hub.clone();
-    std::thread::spawn(move || listener.incoming().for_each(|stream| respond(stream.unwrap(), &files, &mut shared.lock().unwrap())));
+    std::thread::spawn(move || {
+        listener.incoming().for_each(|stream| respond(stream.unwrap(), &files, &mut shared.lock().unwrap()))
+    });
     hub
 }
 
 fn respond(mut stream: TcpStream, files: &Path, hub: &mut Hub) {
-    let lines: Vec<String> = BufReader::new(&stream).lines().map(|line| line.unwrap().to_lowercase()).take_while(|line| !line.is_empty()).collect();
-    let from: usize = lines.iter().find_map(|line| line.strip_prefix("range: bytes=")?.trim_end_matches('-').parse().ok()).unwrap_or(0);
+    let lines: Vec<String> = BufReader::new(&stream)
+        .lines()
+        .map(|line| line.unwrap().to_lowercase())
+        .take_while(|line| !line.is_empty())
+        .collect();
+    let from: usize = lines
+        .iter()
+        .find_map(|line| line.strip_prefix("range: bytes=")?.trim_end_matches('-').parse().ok())
+        .unwrap_or(0);
     let words: Vec<&str> = lines[0].split(' ').collect();
     hub.requests.push(format!("{} {} {from}", words[0], words[1]));
-    let found = words[1].strip_prefix("/acme/tiny/resolve/").filter(|_| lines.contains(&"authorization: bearer secret".into()));
-    let found = found.and_then(|rest| rest.split_once('/')).and_then(|(revision, name)| Some((revision, name, fs::read(files.join(name)).ok()?)));
+    let found = words[1]
+        .strip_prefix("/acme/tiny/resolve/")
+        .filter(|_| lines.contains(&"authorization: bearer secret".into()));
+    let found = found
+        .and_then(|rest| rest.split_once('/'))
+        .and_then(|(revision, name)| Some((revision, name, fs::read(files.join(name)).ok()?)));
     let Some((revision, name, mut body)) = found else {
-        return stream.write_all(b"HTTP/1.1 404 Not Found\r\nconnection: close\r\ncontent-length: 0\r\n\r\n").unwrap();
+        return stream
+            .write_all(b"HTTP/1.1 404 Not Found\r\nconnection: close\r\ncontent-length: 0\r\n\r\n")
+            .unwrap();
     };
     let commit = if revision == "main" { hub.head.to_string().repeat(40) } else { revision.into() };
     let (status, etag, length) = (if from > 0 { 206 } else { 200 }, sha256(&body), body.len() - from);
@@ -63,7 +83,10 @@ fn rule_6_a_hub_id_is_pinned_on_first_use_and_kept_in_the_standard_cache() {
     let hub = serve(&mut project);
     let trained = project.trained("");
     let weights = fs::read(project.path("base/model.safetensors")).unwrap();
-    assert_eq!(fs::read_link(snapshot(&project, "a").join("model.safetensors")).unwrap(), Path::new("../../blobs").join(sha256(weights)));
+    assert_eq!(
+        fs::read_link(snapshot(&project, "a").join("model.safetensors")).unwrap(),
+        Path::new("../../blobs").join(sha256(weights))
+    );
 
     *hub.lock().unwrap() = Hub { head: 'b', ..Hub::default() };
     assert_eq!(project.trained("--force"), trained);
@@ -76,7 +99,10 @@ fn rule_6_a_hub_id_is_pinned_on_first_use_and_kept_in_the_standard_cache() {
     project.ok("phase train --artifacts later");
     project.ok(&format!("phase train --set models.tiny.base=acme/tiny@{}", "c".repeat(40)));
     assert!(snapshot(&project, "b").exists() && snapshot(&project, "c").exists());
-    project.run("phase train --set models.tiny.base=acme/other").exits(2).says("the hub has no model `acme/other`");
+    project
+        .run("phase train --set models.tiny.base=acme/other")
+        .exits(2)
+        .says("the hub has no model `acme/other`");
 }
 
 #[test]
@@ -86,7 +112,14 @@ fn a_cut_download_carries_on_and_a_corrupt_one_is_not_kept() {
         let hub = serve(&mut project);
         hub.lock().unwrap().mishap = Some(mishap);
         assert_eq!(project.trained(""), project.trained("--set models.tiny.base=../base"));
-        let downloads: Vec<String> = hub.lock().unwrap().requests.iter().filter(|line| line.starts_with("get") && line.contains("safetensors")).cloned().collect();
+        let downloads: Vec<String> = hub
+            .lock()
+            .unwrap()
+            .requests
+            .iter()
+            .filter(|line| line.starts_with("get") && line.contains("safetensors"))
+            .cloned()
+            .collect();
         assert!(downloads.len() == 2 && downloads[1].ends_with(&format!(" {offset}")), "{downloads:?}");
     }
 }

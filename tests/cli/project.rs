@@ -31,11 +31,13 @@ requests = 20
 
 /// Distinct for distinct `numbers`. A cue word tells the label.
 pub fn rows(numbers: std::ops::Range<u64>) -> Vec<Value> {
-    let cues = [("refund", ["refund", "money"]), ("late", ["late", "slow"]), ("late broken", ["cracked", "faulty"])];
+    let cues =
+        [("refund", ["refund", "money"]), ("late", ["late", "slow"]), ("late broken", ["cracked", "faulty"])];
     let row = |number: u64| {
         let (mut random, (label, cues)) = (StdRng::seed_from_u64(number), cues[number as usize % 3]);
         let mut pick = |words: &[&'static str]| *words.choose(&mut random).unwrap();
-        let (cue, item, city) = (pick(&cues), pick(&["lamp", "rug", "desk"]), pick(&["Oslo", "Lima", "Rome"]));
+        let (cue, item, city) =
+            (pick(&cues), pick(&["lamp", "rug", "desk"]), pick(&["Oslo", "Lima", "Rome"]));
         if number.is_multiple_of(4) {
             return json!({"text": format!("please {cue} parcel {number}"), "label": label, "fields": {}});
         }
@@ -107,7 +109,9 @@ impl Project {
         if !arguments.contains("--threads") {
             command.args(["--threads", "1"]);
         }
-        for name in ["HF_HUB_CACHE", "HUGGINGFACE_HUB_CACHE", "HF_TOKEN", "HF_TOKEN_PATH", "TRANSFORMERS_OFFLINE"] {
+        for name in
+            ["HF_HUB_CACHE", "HUGGINGFACE_HUB_CACHE", "HF_TOKEN", "HF_TOKEN_PATH", "TRANSFORMERS_OFFLINE"]
+        {
             command.env_remove(name);
         }
         command.env("HF_HOME", self.path("hf")).envs(self.env.iter().cloned());
@@ -165,7 +169,9 @@ impl Run {
     }
 
     fn steps(&self) -> impl Iterator<Item = (String, Value)> {
-        let named = |step: Value| (format!("{} {}", step["phase"].as_str().unwrap(), step["name"].as_str().unwrap()), step);
+        let named = |step: Value| {
+            (format!("{} {}", step["phase"].as_str().unwrap(), step["name"].as_str().unwrap()), step)
+        };
         self.json()["steps"].as_array().unwrap().clone().into_iter().map(named)
     }
 

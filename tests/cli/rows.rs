@@ -8,14 +8,18 @@ use crate::project::{Project, jsonl, read_json, rows};
 fn prepared(task: &str, content: &str) -> (Value, Value) {
     let project = Project::empty();
     project.write("rows.txt", content);
-    project.write("recipes/default.toml", format!("[tasks.t]\ntrain = '../rows.txt'\nvalidation = '../rows.txt'\n{task}"));
+    project.write(
+        "recipes/default.toml",
+        format!("[tasks.t]\ntrain = '../rows.txt'\nvalidation = '../rows.txt'\n{task}"),
+    );
     let folder = project.ok("phase prepare").folder("prepare t");
     (read_json(folder.join("train.json")), read_json(folder.join("report.json")))
 }
 
 #[test]
 fn rule_2_no_type_is_guessed_and_every_row_is_used_or_set_aside() {
-    let csv = "\u{feff}Text, Category\r\none,NA\r\n\"two,\r\nlines\",null\r\n\r\n ,NA\r\nthree,007\r\nONE ,7\r\n";
+    let csv =
+        "\u{feff}Text, Category\r\none,NA\r\n\"two,\r\nlines\",null\r\n\r\n ,NA\r\nthree,007\r\nONE ,7\r\n";
     let (train, report) = prepared("kind = 'classify'", csv);
     assert_eq!(train[1], json!({"line": 3, "text": "two,\r\nlines", "answer": {"label": "null"}}));
     let summary = &report["splits"]["train"];
@@ -35,9 +39,16 @@ fn fields_may_be_an_object_spans_a_json_cell_or_columns() {
         ("", fields.to_string().as_str()),
         ("", spans.to_string().as_str()),
         ("", "text\tfields\n🙂 rug to Oslo\t{\"item\": \"rug\", \"city\": \"Oslo\"}"),
-        ("text = 'mail'\nfields = ['item', 'city', 'date']", "mail;city;item;date\n🙂 rug to Oslo;Oslo;rug;\n"),
+        (
+            "text = 'mail'\nfields = ['item', 'city', 'date']",
+            "mail;city;item;date\n🙂 rug to Oslo;Oslo;rug;\n",
+        ),
     ] {
-        assert_eq!(prepared(&format!("kind = 'extract'\n{keys}"), content).0[0]["answer"]["fields"], expected, "{content}");
+        assert_eq!(
+            prepared(&format!("kind = 'extract'\n{keys}"), content).0[0]["answer"]["fields"],
+            expected,
+            "{content}"
+        );
     }
 }
 
@@ -49,5 +60,8 @@ fn rule_2_a_row_too_long_to_train_on_is_set_aside_with_its_line() {
     let run = project.ok("phase train --set tasks.intent={kind='extract',validation='../test.jsonl'} --set models.tiny.train.epochs=0");
     let folder = run.says("1 rows set aside, on line 21").folder("train tiny");
     let (report, history) = (read_json(folder.join("report.json")), read_json(folder.join("history.json")));
-    assert_eq!([&report["rows_used"], &report["rows_set_aside"], &history["set_aside"][0]["line"]], [20, 1, 21]);
+    assert_eq!(
+        [&report["rows_used"], &report["rows_set_aside"], &history["set_aside"][0]["line"]],
+        [20, 1, 21]
+    );
 }

@@ -1,0 +1,126 @@
+"""The staged files in stock llama-server and in Python's onnxruntime, with none of our code between."""
+
+import json
+import os
+import socket
+import subprocess
+import time
+import urllib.request
+from contextlib import contextmanager
+
+import numpy as np
+import onnx
+import onnxruntime
+import pytest
+from tokenizers import Tokenizer
+
+from conftest import conda_package, example_rows, toolkit
+
+ROWS = example_rows("test")
+
+
+def our_answers(bundle):
+    lines = map(json.loads, toolkit(bundle, "predict", bundle, rows=ROWS).splitlines())
+    return [line["label"] if "label" in line else line["fields"] for line in lines]
+
+
+def parsed(output):
+    try:
+        return json.loads(output)
+    except ValueError:
+        return output
+
+
+@contextmanager
+def llama_server(model):
+    program = (
+        os.environ.get("LLAMA_SERVER") or conda_package("llama-cpp", "llama.cpp=*=cpu*") / "bin/llama-server"
+    )
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        port = probe.getsockname()[1]
+    opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+
+    def call(path, body=None):
+        data = body and json.dumps(body).encode()
+        request = urllib.request.Request(
+            f"http://127.0.0.1:{port}{path}", data, {"Content-Type": "application/json"}
+        )
+        return json.load(opener.open(request, timeout=60))
+
+    with subprocess.Popen([program, "-m", model, "--port", str(port)], stderr=subprocess.DEVNULL) as server:
+        try:
+            for _ in range(300):
+                try:
+                    call("/health")
+                    break
+                except OSError:
+                    assert server.poll() is None, "llama-server did not start"
+                    time.sleep(0.1)
+            yield call
+        finally:
+            server.kill()
+
+
+def test_llama_server_answers_a_chat_message_with_the_right_label(staged):
+    with llama_server(staged["intent-2l.gguf-q8_0"] / "model-q8_0.gguf") as call:
+        messages = ([{"role": "user", "content": row["text"]}] for row in ROWS)
+        replies = [call("/v1/chat/completions", {"messages": message}) for message in messages]
+    labels = [reply["choices"][0]["message"]["content"] for reply in replies]
+    right = sum(label == row["label"] for label, row in zip(labels, ROWS, strict=True))
+    print(f"llama-server: {right} of {len(ROWS)} right")
+    assert right / len(ROWS) >= 0.9
+
+
+def generate(session, ids, eos, limit):
+    """Plain greedy decoding with the cache."""
+    names = [port.name for port in session.get_outputs()]
+    past = {
+        port.name: np.zeros((1, port.shape[1], 0, port.shape[3]), np.float32)
+        for port in session.get_inputs()
+        if port.name.startswith("past_key_values")
+    }
+    output, seen = [], 0
+    while len(output) < limit:
+        positions = np.arange(seen, seen + len(ids))[None]
+        seen += len(ids)
+        inputs = {
+            "input_ids": [ids],
+            "attention_mask": np.ones((1, seen), np.int64),
+            "position_ids": positions,
+        }
+        results = dict(zip(names, session.run(None, inputs | past), strict=True))
+        past = {name: results[name.replace("past_key_values", "present")] for name in past}
+        ids = [int(results["logits"][0, -1].argmax())]
+        if ids == [eos]:
+            break
+        output += ids
+    return output
+
+
+@pytest.mark.parametrize("name", ["intent-2l.onnx-int8", "details-4l.onnx-int8"])
+def test_python_onnxruntime_gives_our_answers(staged, name):
+    """Python decodes freely, so it may differ only where its answer is one that the constraint forbids."""
+    bundle = staged[name]
+    manifest = json.loads((bundle / "manifest.json").read_text())
+    onnx.checker.check_model(bundle / manifest["model_file"], full_check=True)
+    session = onnxruntime.InferenceSession(bundle / manifest["model_file"])
+    tokenizer, same = Tokenizer.from_file(str(bundle / "tokenizer.json")), 0
+    for row, ours in zip(ROWS, our_answers(bundle), strict=True):
+        ids = tokenizer.encode(manifest["prompts"][0]["template"].replace("{text}", row["text"])).ids
+        output = generate(session, ids, tokenizer.token_to_id("<|im_end|>"), manifest["max_answer"])
+        theirs = parsed(tokenizer.decode(output))
+        same += theirs == ours
+        assert theirs == ours or theirs not in manifest.get("labels", []), row
+    print(f"{name}: onnxruntime gives our answer on {same} of {len(ROWS)} rows")
+    assert same / len(ROWS) >= (0.98 if "labels" in manifest else 0.75)
+
+
+def test_the_int8_head_runs_in_int8(staged, tmp_path):
+    options = onnxruntime.SessionOptions()
+    options.optimized_model_filepath = str(tmp_path / "optimized.onnx")
+    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_ENABLE_EXTENDED
+    onnxruntime.InferenceSession(staged["intent-2l.onnx-int8"] / "onnx/model_quantized.onnx", options)
+    graph = onnx.load(options.optimized_model_filepath).graph
+    head = next(node for node in graph.node if "logits" in node.output)
+    assert head.op_type in ("DynamicQuantizeMatMul", "MatMulIntegerToFloat")
+    assert "model.embed_tokens.weight_quantized" in head.input

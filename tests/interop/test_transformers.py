@@ -1,0 +1,136 @@
+"""Logits and training losses against Transformers and PyTorch, and the Vulkan path against the CPU."""
+
+import json
+import math
+
+import pytest
+import torch
+from transformers import AutoModelForCausalLM, AutoTokenizer
+
+from conftest import BASE, BUILD, REPOSITORY, conda_package, example_rows, phase, toolkit
+
+LAYERS = [0, 1, 16, 17]
+STEPS = 6
+RECIPE = f"""
+[tasks.t]
+kind = "classify"
+train = "../rows.jsonl"
+validation = "../rows.jsonl"
+
+[models.m]
+task = "t"
+base = "{BASE}"
+layers = {LAYERS}
+formats = ["chat"]
+exports = ["safetensors", "onnx-f32", "gguf-f16"]
+
+[models.m.train]
+epochs = 0
+batch_size = 16
+learning_rate = 1e-3
+embedding_rate = 1.0
+weight_decay = 0.1
+warmup = 0.3
+device = "cpu"
+"""
+ROWS = example_rows("train")[:16]
+
+
+@pytest.fixture(scope="module")
+def project(tmp_path_factory):
+    """One batch holds every row, so an epoch is a step."""
+    folder = tmp_path_factory.mktemp("project")
+    (folder / "recipes").mkdir()
+    (folder / "recipes/default.toml").write_text(RECIPE)
+    (folder / "rows.jsonl").write_text("".join(json.dumps(row) + "\n" for row in ROWS))
+    return folder
+
+
+def chat_ids(tokenizer, text):
+    messages = [{"role": "user", "content": text}]
+    return tokenizer.apply_chat_template(messages, add_generation_prompt=True, return_dict=True)["input_ids"]
+
+
+def our_training(project, *settings, env=None):
+    folder = phase(project, "train", f"models.m.train.epochs={STEPS}", *settings, env=env)["train m"]
+    losses = json.loads((folder / "history.json").read_text())["losses"]
+    return losses, json.loads((folder / "report.json").read_text())["device"]
+
+
+@pytest.mark.parametrize(
+    ("export", "tolerance"), [("safetensors", 1e-4), ("onnx-f32", 1e-4), ("gguf-f16", 1e-2)]
+)
+def test_logits_match_the_base_cut_by_transformers(project, export, tolerance):
+    bundle = phase(project, "export", "models.m.vocabulary=full")[f"export m.{export}"] / "bundle"
+    model = AutoModelForCausalLM.from_pretrained(BASE, dtype=torch.float32)
+    model.model.layers = torch.nn.ModuleList(model.model.layers[layer] for layer in LAYERS)
+    ids = AutoTokenizer.from_pretrained(BASE)("Where is order 48213? I sent it to São Paulo on 3 May.")[
+        "input_ids"
+    ]
+    with torch.no_grad():
+        expected = model(torch.tensor([ids]), use_cache=False).logits[0, 5:]
+
+    runs = [ids[:6]] + [[token] for token in ids[6:]]
+    found = torch.tensor(json.loads(toolkit(project, "worker", bundle, rows=[{"logits": runs}])))
+    gap = (found[:, : expected.shape[1]] - expected).abs().max() / expected.abs().max()
+    print(f"{export}: largest difference {gap:.1e} of the largest logit")
+    assert gap < tolerance
+
+
+def test_training_losses_match_pytorch(project):
+    start = phase(project, "train")["train m"] / "model"
+    model, tokenizer = AutoModelForCausalLM.from_pretrained(start), AutoTokenizer.from_pretrained(start)
+    prompts = [chat_ids(tokenizer, row["text"]) for row in ROWS]
+    answers = [tokenizer(row["label"])["input_ids"] + [tokenizer.eos_token_id] for row in ROWS]
+
+    def padded(rows, value):
+        return torch.nn.utils.rnn.pad_sequence(list(map(torch.tensor, rows)), True, value)
+
+    ids = padded([p + a for p, a in zip(prompts, answers, strict=True)], tokenizer.pad_token_id)
+    labels = padded([[-100] * len(p) + a for p, a in zip(prompts, answers, strict=True)], -100)
+    groups = [
+        {"params": [p for p in model.parameters() if p.ndim == ndim], "weight_decay": decay}
+        for ndim, decay in [(2, 0.1), (1, 0.0)]
+    ]
+    optimizer, warmup = torch.optim.AdamW(groups, lr=1e-3), math.ceil(0.3 * STEPS)
+    schedule = torch.optim.lr_scheduler.LambdaLR(
+        optimizer, lambda step: min((step + 1) / warmup, (STEPS - step) / (STEPS - warmup))
+    )
+    expected = []
+    for _ in range(STEPS):
+        loss = model(ids, labels=labels, use_cache=False).loss
+        loss.backward()
+        torch.nn.utils.clip_grad_norm_(model.parameters(), 1.0)
+        optimizer.step()
+        schedule.step()
+        optimizer.zero_grad()
+        expected.append(loss.item())
+
+    losses, _ = our_training(project)
+    print(f"losses {losses}\nPyTorch {expected}")
+    assert losses == pytest.approx(expected, rel=1e-3)
+
+
+def test_vulkan_matches_the_cpu_and_auto_leaves_a_software_adapter_alone(project):
+    prefix = conda_package("lavapipe", "mesa-lavapipe")
+    env = {"VK_ICD_FILENAMES": str(next(prefix.glob("share/vulkan/icd.d/lvp*.json")))}
+    small = ["models.m.layers=[0, 17]", "models.m.vocabulary_budget=0"]
+    on_cpu, device = our_training(project, *small, "models.m.train.device=auto", env=env)
+    assert device.startswith("cpu")
+    on_vulkan, device = our_training(project, *small, "models.m.train.device=gpu", env=env)
+    print(f"{device} {on_vulkan}\ncpu {on_cpu}")
+    assert "llvmpipe" in device
+    assert on_vulkan == pytest.approx(on_cpu, rel=1e-3)
+
+
+def test_the_trained_model_answers_in_transformers(staged):
+    steps = json.loads(toolkit(REPOSITORY, "status", "--json", "--artifacts", BUILD / "interop"))["steps"]
+    folder = next(step["path"] for step in steps if (step["phase"], step["name"]) == ("train", "intent-2l"))
+    model = AutoModelForCausalLM.from_pretrained(f"{folder}/model")
+    tokenizer, rows, right = AutoTokenizer.from_pretrained(f"{folder}/model"), example_rows("test"), 0
+    for row in rows:
+        ids = chat_ids(tokenizer, row["text"])
+        output = model.generate(torch.tensor([ids]))[0, len(ids) :]
+        right += tokenizer.decode(output, skip_special_tokens=True) == row["label"]
+    print(f"Transformers: {right} of {len(rows)} right")
+    assert right / len(rows) >= 0.9
