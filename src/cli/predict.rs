@@ -3,17 +3,16 @@
 use std::path::Path;
 
 use anyhow::Result;
-use serde_json::{Map, Value, json};
+use serde_json::{Map, Value};
 
 use super::args::Options;
-use crate::data::{self, Answer, Field, Record, Records};
+use crate::data::{self, Record, Records};
 use crate::error::{Exit, describe};
 use crate::export::Manifest;
 use crate::log;
 use crate::registry::Bundle;
 use crate::runtime::Predictor;
 use crate::store::Digest;
-use crate::task::schema::occurrences;
 
 pub fn run(options: &Options, reference: &str, file: Option<&Path>) -> Result<Exit> {
     let Bundle { path, manifest, .. } = super::staged::resolve(options, reference)?;
@@ -32,8 +31,7 @@ pub fn run(options: &Options, reference: &str, file: Option<&Path>) -> Result<Ex
                 .map_err(|error| error.context(format!("{source}:{}", record.line)))
         });
         match answered {
-            Ok(Value::Object(answer)) => line.extend(answer),
-            Ok(_) => {}
+            Ok(answer) => line.extend(answer.as_object().cloned().unwrap_or_default()),
             Err(error) => {
                 line.insert("error".into(), format!("{error:#}").into());
                 if exit == Exit::Done {
@@ -55,40 +53,7 @@ fn answer(predictor: &mut Predictor, manifest: &Manifest, record: &Record) -> Re
         crate::error::bad_input(error.to_string(), "shorten the text, or train with a larger `max_length`")
     };
     predictor.task.readable(text).map_err(too_long)?;
-    let reply = predictor.answer(text, 0, manifest.decoding)?;
-    let mut json = match &reply.answer {
-        None => anyhow::bail!(reply.error.unwrap_or_default()),
-        Some(Answer::Label(label)) => json!({"label": label, "score": reply.scores.get(label)}),
-        Some(Answer::Labels(labels)) => json!({"labels": labels, "scores": reply.scores}),
-        Some(Answer::Fields(fields)) => {
-            let value = |field: &Field| if field.list { json!(field.values) } else { json!(field.values[0]) };
-            let mut json = json!({"fields": fields.iter().map(|field| (field.name.clone(), value(field))).collect::<Map<_, _>>()});
-            if let Some(spans) = spans(text, fields) {
-                json["spans"] = spans.into();
-            }
-            json
-        }
-    };
-    if reply.truncated {
-        json["truncated"] = true.into();
-    }
-    Ok(json)
-}
-
-/// A generated value has no place of its own, so offsets are known only if each stands once in the text.
-fn spans(text: &str, fields: &[Field]) -> Option<Vec<Value>> {
-    let mut spans = Vec::new();
-    for (name, value) in fields.iter().flat_map(|field| field.values.iter().map(|value| (&field.name, value)))
-    {
-        let [place] = &occurrences(text, value)[..] else { return None };
-        let start = text[..place.start].chars().count();
-        spans.push((start, start + value.chars().count(), name));
-    }
-    spans.sort();
-    Some(
-        spans
-            .into_iter()
-            .map(|(start, end, label)| json!({"start": start, "end": end, "label": label}))
-            .collect(),
-    )
+    let reply = predictor.answer(text, manifest.spec.ways(manifest.decoding)[0])?;
+    anyhow::ensure!(reply.answer.is_some(), reply.error.unwrap_or_default());
+    Ok(reply.to_json(text))
 }

@@ -91,13 +91,12 @@ pub fn show(options: &Options, reference: &str) -> Result<()> {
                 ),
             ],
         ];
-        let scores = evidence.metrics.formats();
-        facts.extend(scores.map(|one| {
-            [
-                format!("{}, {}", evidence.judged_on, one.format),
-                format!("{}; drop {:.4}", one.metrics, one.drop),
-            ]
-        }));
+        let scores = evidence.metrics.all();
+        facts.extend(
+            scores.map(|one| {
+                [one.title(&evidence.judged_on), format!("{}; drop {:.4}", one.metrics, one.drop)]
+            }),
+        );
         facts.push(["calibration".into(), evidence.calibration.to_string()]);
         facts.extend(evidence.gates.iter().map(|verdict| ["gate passed".into(), verdict.to_string()]));
         let facts: Vec<Vec<String>> = facts.into_iter().map(Vec::from).collect();

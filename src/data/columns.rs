@@ -173,14 +173,14 @@ fn fields<'a>(cells: impl Iterator<Item = (&'a str, &'a Value)>) -> Result<Vec<F
         });
         let values = values.collect::<Result<Vec<_>>>()?;
         if !values.is_empty() {
-            fields.push(Field { name: name.to_owned(), values, list: cell.is_array() });
+            fields.push(Field { name: name.to_owned(), values, list: cell.is_array(), starts: Vec::new() });
         }
     }
     Ok(fields)
 }
 
 fn spans(list: &[Value], text: &str) -> Result<Vec<Field>> {
-    let characters: Vec<char> = text.chars().collect();
+    let bytes: Vec<usize> = text.char_indices().map(|(at, _)| at).chain([text.len()]).collect();
     let counting = "offsets count code points from 0, and `end` is the first one past the span";
     let mut spans = Vec::new();
     for span in list {
@@ -193,29 +193,18 @@ fn spans(list: &[Value], text: &str) -> Result<Vec<Field>> {
         };
         if start >= end {
             return Err(bad_input(format!("span {start}..{end} is empty or runs backwards"), counting));
-        } else if end > characters.len() {
-            let message = format!("span {start}..{end} ends past the text ({} characters)", characters.len());
+        } else if end >= bytes.len() {
+            let message = format!("span {start}..{end} ends past the text ({} characters)", bytes.len() - 1);
             return Err(bad_input(message, counting));
         }
-        let value: String = characters[start..end].iter().collect();
+        let value = &text[bytes[start]..bytes[end]];
         if let Some(quoted) = span.get("text").and_then(Value::as_str).filter(|quoted| *quoted != value) {
             return Err(bad_input(
                 format!("span {start}..{end} covers {value:?}, but says {quoted:?}"),
                 counting,
             ));
         }
-        spans.push((start, label(name, "label")?, value));
+        spans.push((label(name, "label")?, bytes[start]..bytes[end]));
     }
-    spans.sort();
-    let mut fields: Vec<Field> = Vec::new();
-    for (_, name, value) in spans {
-        match fields.iter_mut().find(|field| field.name == name) {
-            Some(field) => {
-                field.values.push(value);
-                field.list = true;
-            }
-            None => fields.push(Field { name, values: vec![value], list: false }),
-        }
-    }
-    Ok(fields)
+    Ok(Field::of_spans(text, spans))
 }

@@ -6,6 +6,7 @@ mod records;
 mod split;
 mod summary;
 
+use std::ops::Range;
 use std::path::Path;
 
 use anyhow::Result;
@@ -36,13 +37,34 @@ pub enum Answer {
     Fields(Vec<Field>),
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Field {
     pub name: String,
     /// Never empty.
     pub values: Vec<String>,
     /// Written as a list, even when it has one value.
     pub list: bool,
+    /// The byte of the text at which each value starts, or none if that is not known.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub starts: Vec<usize>,
+}
+
+impl Field {
+    /// Gathers spans of `text`, in bytes, by their labels.
+    pub fn of_spans<S: AsRef<str>>(text: &str, mut spans: Vec<(S, Range<usize>)>) -> Vec<Self> {
+        spans.sort_by(|a, b| (a.1.start, a.0.as_ref()).cmp(&(b.1.start, b.0.as_ref())));
+        let mut fields: Vec<Self> = Vec::new();
+        for (name, range) in spans {
+            let at = fields.iter().position(|field| field.name == name.as_ref()).unwrap_or_else(|| {
+                fields.push(Self { name: name.as_ref().into(), ..Self::default() });
+                fields.len() - 1
+            });
+            fields[at].list = !fields[at].values.is_empty();
+            fields[at].starts.push(range.start);
+            fields[at].values.push(text[range].into());
+        }
+        fields
+    }
 }
 
 /// A row that is read but not trained on.
@@ -55,13 +77,26 @@ pub struct SetAside {
 impl Answer {
     /// What is scored: (label, "") or (field, value), sorted.
     pub fn items(&self) -> Vec<(&str, &str)> {
-        let mut items: Vec<(&str, &str)> = match self {
-            Self::Label(label) => vec![(label, "")],
-            Self::Labels(labels) => labels.iter().map(|label| (label.as_str(), "")).collect(),
-            Self::Fields(fields) => (fields.iter())
-                .flat_map(|field| field.values.iter().map(|value| (field.name.as_str(), value.as_str())))
-                .collect(),
-        };
+        self.placed_items().into_iter().map(|(name, value, _)| (name, value)).collect()
+    }
+
+    /// The same, with the byte at which each value starts where that is known.
+    pub fn placed_items(&self) -> Vec<(&str, &str, Option<usize>)> {
+        let mut items = Vec::new();
+        match self {
+            Self::Label(label) => items.push((label.as_str(), "", None)),
+            Self::Labels(labels) => items.extend(labels.iter().map(|label| (label.as_str(), "", None))),
+            Self::Fields(fields) => {
+                for Field { name, values, starts, .. } in fields {
+                    items.extend(
+                        values
+                            .iter()
+                            .enumerate()
+                            .map(|(at, value)| (&**name, &**value, starts.get(at).copied())),
+                    );
+                }
+            }
+        }
         items.sort_unstable();
         items
     }
@@ -90,4 +125,14 @@ pub fn read(path: &Path, task: &TaskSettings) -> Result<(Vec<Row>, Columns)> {
     let empty =
         || bad_input(format!("{} has no rows", path.display()), "give a jsonl or CSV file of labelled rows");
     Ok((rows, columns.ok_or_else(empty)?))
+}
+
+/// The texts of a file, labelled or not.
+pub fn read_texts(path: &Path, column: &str) -> Result<Vec<String>> {
+    let text = |record: Record| {
+        text_of(&record, column)
+            .map(str::to_owned)
+            .map_err(|error| error.context(format!("{}:{}", path.display(), record.line)))
+    };
+    Records::open(path)?.map(|record| text(record?)).collect()
 }

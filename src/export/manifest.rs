@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use crate::error::{Rejected, bad_input};
-use crate::recipe::{Decoding, Export, Head, Kind};
+use crate::recipe::{Decoding, Export, Kind};
 use crate::store::{self, Digest};
 use crate::task::Spec;
 
@@ -19,10 +19,12 @@ pub struct Manifest {
     pub name: String,
     pub task: String,
     pub kind: Kind,
-    pub head: Head,
     pub export: Export,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub reduce_range: Option<bool>,
+    /// The matrices that plain int8 harmed, and what was done with each.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub repairs: BTreeMap<String, String>,
     #[serde(flatten)]
     pub origin: Origin,
     pub text_column: String,
@@ -30,7 +32,16 @@ pub struct Manifest {
     #[serde(flatten)]
     pub spec: Spec,
     pub model_file: String,
+    /// Where llama.cpp cannot apply the head: the file that holds it, and how it is applied.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub separate_head: Option<SeparateHead>,
     pub files: BTreeMap<String, Digest>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct SeparateHead {
+    pub file: String,
+    pub steps: Vec<String>,
 }
 
 /// What a model was cut from.

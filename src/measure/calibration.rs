@@ -8,9 +8,9 @@ use anyhow::{Context, Result};
 use serde::{Deserialize, Serialize};
 
 use crate::export::Manifest;
-use crate::recipe::{Decoding, MeasureSettings};
+use crate::recipe::{Decoding, Head, MeasureSettings};
 use crate::runtime::worker::Worker;
-use crate::task::Reply;
+use crate::task::{Reply, Way};
 use crate::{log, store};
 
 /// Times are in milliseconds. What could not be measured is `None`.
@@ -53,14 +53,19 @@ pub fn calibrate(
 
     let spawned = Instant::now();
     let mut worker = Worker::spawn(bundle, threads, Duration::from_secs_f64(settings.timeout_seconds))?;
-    let cold = worker.answer(first, 0, decoding)?;
+    let cold = worker.answer(first, Way { prompt: 0, decoding })?;
     let cold_ms = (!failed(&cold, decoding)).then(|| spawned.elapsed().as_secs_f64() * 1e3);
     ask(&mut worker, warmup, decoding, name)?;
     let began = Instant::now();
     let replies = ask(&mut worker, timed, decoding, name)?;
     let (wall_s, rss_mib) = (began.elapsed().as_secs_f64(), worker.peak_rss_mib()?);
     // The constraint settles many an answer in one pass, so decoding speed is timed without it.
-    let free = ask(&mut worker, &timed[..timed.len().min(50)], Decoding::Free, name)?;
+    let free = ask(
+        &mut worker,
+        &timed[..timed.len().min(if manifest.spec.head == Head::Generate { 50 } else { 0 })],
+        Decoding::Free,
+        name,
+    )?;
 
     let (failures, answered): (Vec<&Reply>, Vec<&Reply>) =
         replies.iter().partition(|reply| failed(reply, decoding));
@@ -94,12 +99,12 @@ pub fn calibrate(
 
 fn ask(worker: &mut Worker, texts: &[&str], decoding: Decoding, name: &str) -> Result<Vec<Reply>> {
     let bar = log::bar(format_args!("calibrate {name}"), texts.len());
-    bar.wrap_iter(texts.iter()).map(|text| worker.answer(text, 0, decoding)).collect()
+    bar.wrap_iter(texts.iter()).map(|text| worker.answer(text, Way { prompt: 0, decoding })).collect()
 }
 
 /// A free reply that is malformed is a wrong answer, which the metrics count; it is not a failed request.
 fn failed(reply: &Reply, decoding: Decoding) -> bool {
-    reply.output.trim().is_empty() || (reply.error.is_some() && decoding == Decoding::Constrained)
+    reply.answer.is_none() && (reply.output.trim().is_empty() || decoding == Decoding::Constrained)
 }
 
 /// By nearest rank.

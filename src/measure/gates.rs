@@ -5,8 +5,8 @@ use std::fmt;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
-use super::{Calibration, Quality};
-use crate::recipe::{CALIBRATION_FIGURES, Format, Gates, Limit};
+use super::{Calibration, Quality, Scored};
+use crate::recipe::{CALIBRATION_FIGURES, Format, Gates, Limit, QUALITY_FIGURES};
 
 const DEFAULT_DROP: f64 = 0.01;
 const SIGNIFICANCE: f64 = 0.05;
@@ -14,7 +14,7 @@ const SIGNIFICANCE: f64 = 0.05;
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Verdict {
     pub gate: String,
-    /// Absent for a calibration figure.
+    /// A generator's, for a quality figure.
     pub format: Option<Format>,
     pub value: Option<f64>,
     #[serde(flatten)]
@@ -33,32 +33,38 @@ impl Verdict {
     }
 }
 
-pub fn judge(written: &Gates, quality: &Quality, calibration: &Calibration) -> Vec<Verdict> {
-    let at_most = |max| Limit { min: None, max: Some(max) };
-    let mut gates = written.clone();
+fn at_most(max: f64) -> Limit {
+    Limit { min: None, max: Some(max) }
+}
+
+pub fn judge_drop(written: &Gates, scored: &Scored) -> Verdict {
+    let exact = |limit| Verdict::new("drop", scored.format, Some(scored.drop), limit);
+    written.get("drop").copied().map(exact).unwrap_or_else(|| {
+        let (exact, noise) =
+            (exact(at_most(DEFAULT_DROP)), scored.drop.is_finite() && scored.drop_p >= SIGNIFICANCE);
+        Verdict { p: Some(scored.drop_p), passed: exact.passed || noise, ..exact }
+    })
+}
+
+/// The gates on speed, memory and size.
+pub fn judge_calibration(written: &Gates, calibration: &Calibration) -> Vec<Verdict> {
+    let (mut gates, figures) = (written.clone(), json!(calibration));
     gates.entry("failures".into()).or_insert(at_most(0.0));
+    gates.retain(|gate, _| CALIBRATION_FIGURES.contains(&gate.as_str()));
+    gates.iter().map(|(gate, limit)| Verdict::new(gate, None, figures[gate].as_f64(), *limit)).collect()
+}
+
+pub fn judge(written: &Gates, quality: &Quality, calibration: &Calibration) -> Vec<Verdict> {
     let mut verdicts = Vec::new();
-    for (gate, limit) in &gates {
-        if CALIBRATION_FIGURES.contains(&gate.as_str()) {
-            verdicts.push(Verdict::new(gate, None, json!(calibration)[gate].as_f64(), *limit));
-        } else {
-            verdicts.extend(
-                quality
-                    .formats()
-                    .map(|one| Verdict::new(gate, Some(one.format), json!(one)[gate].as_f64(), *limit)),
-            );
-        }
+    for (gate, limit) in
+        written.iter().filter(|(gate, _)| QUALITY_FIGURES.contains(&gate.as_str()) && *gate != "drop")
+    {
+        verdicts.extend(
+            quality.gated().map(|one| Verdict::new(gate, one.format, json!(one)[gate].as_f64(), *limit)),
+        );
     }
-    if !gates.contains_key("drop") {
-        verdicts.extend(quality.formats().map(|one| {
-            let exact = Verdict::new("drop", Some(one.format), Some(one.drop), at_most(DEFAULT_DROP));
-            Verdict {
-                p: Some(one.drop_p),
-                passed: exact.passed || (one.drop.is_finite() && one.drop_p >= SIGNIFICANCE),
-                ..exact
-            }
-        }));
-    }
+    verdicts.extend(quality.gated().map(|one| judge_drop(written, one)));
+    verdicts.extend(judge_calibration(written, calibration));
     verdicts
 }
 
@@ -83,22 +89,27 @@ impl fmt::Display for Verdict {
 mod tests {
     use super::*;
     use crate::data::{Answer, Row};
-    use crate::measure::Scored;
-    use crate::recipe::QUALITY_FIGURES;
+    use crate::recipe::Decoding;
+    use crate::task::Reply;
     use crate::task::metrics::Gold;
 
     /// 100 rows, all right in the trained model and in the export's raw format; `lost` are wrong in its chat format.
     fn failures(gates: &str, lost: usize) -> Vec<String> {
         let right = Answer::Label("a".into());
         let rows = vec![Row { line: 1, text: String::new(), answer: right.clone() }; 100];
-        let (gold, trained) = (Gold::new(rows.clone(), &rows, 0), vec![Some(right); 100]);
+        let (gold, trained) = (Gold::new(rows.clone(), &rows, 0), vec![Reply::from(Some(right)); 100]);
         let formats = vec![
-            Scored::new(Format::Raw, &gold, &trained, &trained),
-            Scored::new(Format::Chat, &gold, &trained, &trained[lost..]),
+            Scored::new(Some((Format::Raw, Decoding::Free)), &gold, &trained, &trained),
+            Scored::new(Some((Format::Chat, Decoding::Free)), &gold, &trained, &trained[lost..]),
+            Scored::new(Some((Format::Chat, Decoding::Constrained)), &gold, &trained, &[]),
         ];
         let calibration = Calibration { cold_ms: Some(f64::NAN), ..Calibration::default() };
         let (quality, measured) = (Quality::of(formats).unwrap(), json!(calibration));
-        assert!(QUALITY_FIGURES.iter().all(|key| json!(quality)[key].is_number() || *key == "micro_f1"));
+        assert!(
+            QUALITY_FIGURES
+                .iter()
+                .all(|key| json!(quality)[key].is_number() || ["micro_f1", "ece"].contains(key))
+        );
         assert!(CALIBRATION_FIGURES.iter().all(|key| measured.get(key).is_some()));
         let verdicts = judge(&toml::from_str(gates).unwrap(), &quality, &calibration);
         verdicts.iter().filter(|verdict| !verdict.passed).map(Verdict::to_string).collect()

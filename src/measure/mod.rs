@@ -5,4 +5,4 @@ pub mod gates;
 mod quality;
 
 pub use calibration::{Calibration, calibrate};
-pub use quality::{Quality, Scored};
+pub use quality::{Quality, Scored, title};

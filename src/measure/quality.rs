@@ -5,13 +5,16 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 
 use crate::data::Answer;
-use crate::recipe::Format;
+use crate::recipe::{Decoding, Format};
+use crate::task::Reply;
 use crate::task::metrics::{self, Gold, Metrics};
 use crate::task::statistics::paired_p;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Scored {
-    pub format: Format,
+    /// These two are a generator's.
+    pub format: Option<Format>,
+    pub decoding: Option<Decoding>,
     /// The trained model's main metric less the artifact's.
     pub drop: f64,
     /// How likely so large a difference is by chance.
@@ -22,7 +25,7 @@ pub struct Scored {
     pub metrics: Metrics,
 }
 
-/// The first format, which `predict` uses, and the others by name.
+/// The first format with the recipe's decoding, which `predict` uses, and the others by name.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Quality {
     #[serde(flatten)]
@@ -31,15 +34,21 @@ pub struct Quality {
 }
 
 impl Scored {
-    pub fn new(format: Format, gold: &Gold, trained: &[Option<Answer>], exported: &[Option<Answer>]) -> Self {
+    pub fn new(
+        manner: Option<(Format, Decoding)>,
+        gold: &Gold,
+        trained: &[Reply],
+        exported: &[Reply],
+    ) -> Self {
         let (before, after) = (metrics::counts(&gold.rows, trained), metrics::counts(&gold.rows, exported));
         let same = trained
             .iter()
             .zip(exported)
-            .filter(|(a, b)| a.as_ref().map(Answer::items) == b.as_ref().map(Answer::items));
+            .filter(|(a, b)| a.given().map(Answer::placed_items) == b.given().map(Answer::placed_items));
         let drop = metrics::main_score(&gold.rows, trained) - metrics::main_score(&gold.rows, exported);
         Self {
-            format,
+            format: manner.map(|(format, _)| format),
+            decoding: manner.map(|(_, decoding)| decoding),
             // Rounded, so that one row in a hundred is 0.01, and not a hair above a gate of 0.01.
             drop: (drop * 1e12).round() / 1e12,
             drop_p: paired_p(&before, &after),
@@ -47,18 +56,42 @@ impl Scored {
             metrics: gold.score(exported),
         }
     }
+
+    /// The set's name, and the format and decoding where there are such.
+    pub fn title(&self, set: &str) -> String {
+        title(set, self.format.zip(self.decoding))
+    }
+}
+
+pub fn title(set: &str, manner: Option<(Format, Decoding)>) -> String {
+    manner.map_or(set.into(), |(format, decoding)| format!("{set}, {format}, {decoding}"))
 }
 
 impl Quality {
-    pub fn of(formats: Vec<Scored>) -> Option<Self> {
-        let mut formats = formats.into_iter();
-        Some(Self {
-            first: formats.next()?,
-            variants: formats.map(|scored| (scored.format.to_string(), scored)).collect(),
-        })
+    /// A variant is named by its format, and by its decoding too if that is not the first's.
+    pub fn of(ways: Vec<Scored>) -> Option<Self> {
+        let mut ways = ways.into_iter();
+        let first = ways.next()?;
+        let named = |scored: Scored| {
+            let (format, decoding) = scored.format.zip(scored.decoding)?;
+            Some((
+                if first.decoding == Some(decoding) {
+                    format.to_string()
+                } else {
+                    format!("{format}-{decoding}")
+                },
+                scored,
+            ))
+        };
+        Some(Self { variants: ways.filter_map(named).collect(), first })
     }
 
-    pub fn formats(&self) -> impl Iterator<Item = &Scored> {
+    pub fn all(&self) -> impl Iterator<Item = &Scored> {
         [&self.first].into_iter().chain(self.variants.values())
+    }
+
+    /// Those that gates judge: every format, with the recipe's decoding.
+    pub fn gated(&self) -> impl Iterator<Item = &Scored> {
+        self.all().filter(|scored| scored.decoding == self.first.decoding)
     }
 }

@@ -1,158 +1,156 @@
-//! A pretrained checkpoint, from a folder or the hub, and the cut-down model that training starts from.
+//! A pretrained checkpoint, and the cut-down model that training starts from.
 
-use std::collections::{BTreeMap, BTreeSet};
-use std::fmt;
-use std::path::PathBuf;
+use std::collections::BTreeMap;
 
 use anyhow::Result;
 use ndarray::Axis;
-use serde::Deserialize;
 
-use super::llama::{self, Config};
-use super::{Architecture, Matrix, Slot, TensorFile, Weights};
+use super::location::Location;
+use super::{Architecture, Matrix, Output, Part, Role, Slot, TensorFile, Weights, family};
 use crate::error::bad_input;
-use crate::store::{self, hub::Repo};
-use crate::task::bpe::Bpe;
-
-const SINGLE: &str = "model.safetensors";
-const INDEX: &str = "model.safetensors.index.json";
-
-#[derive(Clone)]
-pub enum Location {
-    Folder(PathBuf),
-    Hub { id: String, commit: String },
-}
-
-impl fmt::Display for Location {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Folder(folder) => folder.display().fmt(f),
-            Self::Hub { id, commit } => write!(f, "{id}@{commit}"),
-        }
-    }
-}
-
-impl Location {
-    fn held(&self, name: &str) -> Option<PathBuf> {
-        match self {
-            Self::Folder(folder) => Some(folder.join(name)).filter(|path| path.is_file()),
-            Self::Hub { id, commit } => Repo::new(id).cached(commit, name),
-        }
-    }
-
-    fn fetch(&self, name: &str) -> Result<Option<PathBuf>> {
-        match self {
-            Self::Folder(_) => Ok(self.held(name)),
-            Self::Hub { id, commit } => Repo::new(id).file(commit, name),
-        }
-    }
-
-    fn missing(&self, name: &str) -> anyhow::Error {
-        let help = "a base needs config.json, tokenizer.json and safetensors weights, as `save_pretrained` writes them";
-        bad_input(format!("{self} has no {name}"), help)
-    }
-
-    fn require(&self, name: &str) -> Result<PathBuf> {
-        self.fetch(name)?.ok_or_else(|| self.missing(name))
-    }
-
-    fn weight_files(&self) -> Result<Vec<PathBuf>> {
-        #[derive(Deserialize)]
-        struct Index {
-            weight_map: BTreeMap<String, String>,
-        }
-        // A cached index is taken without asking the hub whether there is a single file too.
-        let single = if self.held(INDEX).is_some() { self.held(SINGLE) } else { self.fetch(SINGLE)? };
-        if let Some(single) = single {
-            return Ok(vec![single]);
-        }
-        let path = self.fetch(INDEX)?.ok_or_else(|| self.missing(SINGLE))?;
-        let index: Index = store::read_input_json(&path, "download or save the checkpoint again")?;
-        let shard = |name: &String| {
-            if store::stays_inside(name) {
-                return self.require(name);
-            }
-            Err(bad_input(
-                format!("{} names {name}, outside its folder", path.display()),
-                "use a checkpoint that you trust",
-            ))
-        };
-        index.weight_map.values().collect::<BTreeSet<_>>().into_iter().map(shard).collect()
-    }
-
-    /// Every file that training reads.
-    pub fn files(&self) -> Result<Vec<PathBuf>> {
-        Ok([vec![self.require("config.json")?, self.require("tokenizer.json")?], self.weight_files()?]
-            .concat())
-    }
-}
+use crate::task::Vocab;
 
 /// The config and the tokenizer, which are enough to refuse a base before its weights are downloaded.
 pub struct Base {
-    location: Location,
+    pub location: Location,
     pub architecture: Architecture,
-    pub bpe: Bpe,
+    pub vocab: Vocab,
+}
+
+/// A checkpoint's tensors, by the architecture's slots.
+pub struct Stored<'a> {
+    location: &'a Location,
+    architecture: &'a Architecture,
+    files: Vec<TensorFile>,
+    holders: BTreeMap<String, usize>,
+}
+
+impl<'a> Stored<'a> {
+    pub fn open(location: &'a Location, architecture: &'a Architecture) -> Result<Self> {
+        let files: Vec<_> =
+            location.weight_files()?.iter().map(|path| TensorFile::open(path)).collect::<Result<_>>()?;
+        Self::of(files, location, architecture)
+    }
+
+    pub fn of(
+        files: Vec<TensorFile>,
+        location: &'a Location,
+        architecture: &'a Architecture,
+    ) -> Result<Self> {
+        let names = files
+            .iter()
+            .enumerate()
+            .flat_map(|(at, file)| file.names().into_iter().map(move |name| (name, at)));
+        let stored = Self { location, architecture, holders: names.collect(), files };
+        let unbiased = architecture
+            .slots()
+            .into_iter()
+            .map(|slot| slot.with(Role::Bias))
+            .filter(|bias| !architecture.has(*bias));
+        if let Some((name, _)) =
+            unbiased.flat_map(|bias| architecture.stored(bias)).find_map(|(name, _)| stored.find(&name))
+        {
+            let help = "choose another base; this family has no such bias";
+            return Err(bad_input(format!("{location}: tensor {name} is not implemented"), help));
+        }
+        Ok(stored)
+    }
+
+    /// A checkpoint of the bare model has no prefix, and old ones call a norm's tensors gamma and beta.
+    fn find(&self, name: &str) -> Option<(&String, &usize)> {
+        let old = name.replace("Norm.weight", "Norm.gamma").replace("Norm.bias", "Norm.beta");
+        let bare = |name| str::trim_start_matches(name, self.architecture.family.prefix);
+        [name, bare(name), &old, bare(&old)].into_iter().find_map(|name| self.holders.get_key_value(name))
+    }
+
+    pub fn read(&self, slot: Slot) -> Result<Matrix> {
+        let read = |(name, shape): (String, _)| {
+            let (name, file) =
+                self.find(&name).ok_or_else(|| self.location.missing(&format!("tensor {name}")))?;
+            self.files[*file].matrix(name, shape)
+        };
+        let mut parts: Vec<Matrix> =
+            self.architecture.stored(slot).into_iter().map(read).collect::<Result<_>>()?;
+        if parts.len() == 1 {
+            return Ok(parts.remove(0));
+        }
+        let views: Vec<_> = parts.iter().map(|part| part.view()).collect();
+        Ok(ndarray::concatenate(Axis(slot.is_vector().into()), &views)?.as_standard_layout().into_owned())
+    }
 }
 
 impl Base {
     pub fn open(location: &Location) -> Result<Self> {
-        let Config { architecture, bos_token_id, eos_token_id } =
-            llama::read(&location.require("config.json")?)?;
-        let mut bpe = Bpe::read(&location.require("tokenizer.json")?)?;
-        if let Some(id) =
-            bpe.tokens.last().and_then(|token| token.source).filter(|id| *id >= architecture.vocab_size)
-        {
-            let message = format!(
-                "{location}: tokenizer.json has id {id}, but vocab_size is {}",
-                architecture.vocab_size
-            );
+        let architecture = family::read(&location.require("config.json")?)?;
+        let vocab = Vocab::read_base(&location.tokenizer_files()?)?;
+        let size = architecture.vocab_size;
+        if let Some(id) = vocab.tokens.iter().flat_map(|token| &token.sources).find(|id| **id >= size) {
+            let message = format!("{location}: the tokenizer has id {id}, but vocab_size is {size}");
             return Err(bad_input(message, "use the tokenizer that the model was saved with"));
         }
-        bpe.complete(bos_token_id, eos_token_id);
-        Ok(Self { location: location.clone(), architecture, bpe })
+        Ok(Self { location: location.clone(), architecture, vocab })
     }
 
-    /// The base with only `layers`, in that order, and only the tokens that `self.bpe` now holds.
-    pub fn cut(&self, layers: &[usize]) -> Result<(Architecture, Weights)> {
-        let files = self
-            .location
-            .weight_files()?
-            .iter()
-            .map(|path| TensorFile::open(path))
-            .collect::<Result<Vec<_>>>()?;
-        let holders: BTreeMap<String, &TensorFile> =
-            files.iter().flat_map(|file| file.names().into_iter().map(move |name| (name, file))).collect();
-        if let Some(bias) = holders.keys().find(|name| name.ends_with(".bias")) {
-            return Err(bad_input(
-                format!("{}: tensor {bias} is not implemented", self.location),
-                "choose a base without biases",
-            ));
+    /// The id that `config.json` gives a special token.
+    pub fn token_id(&self, key: &str) -> Option<usize> {
+        let given = &self.architecture.config[key];
+        Some(given.as_u64().or(given[0].as_u64())? as usize).filter(|id| *id < self.architecture.vocab_size)
+    }
+
+    /// The shape of the base with only `layers`, in that order, and only the tokens that `self.vocab` now holds.
+    pub fn shape(&self, layers: &[usize], output: &Output) -> Architecture {
+        let whole = &self.architecture;
+        Architecture {
+            layers: layers.iter().map(|layer| whole.layers[*layer]).collect(),
+            vocab_size: self.vocab.tokens.len(),
+            // A tag depends on the words that follow, so a decoder with a new tag head learns to look both ways.
+            causal: match output {
+                _ if *output == whole.output => whole.causal,
+                Output::Tags(_) => false,
+                _ => whole.family.decoder,
+            },
+            output: output.clone(),
+            ..whole.clone()
         }
-        let architecture = Architecture {
-            num_hidden_layers: layers.len(),
-            vocab_size: self.bpe.tokens.len(),
+    }
+
+    /// The weights of some slots of a [`Self::shape`]. A head that the base lacks starts out saying nothing.
+    pub fn weights(&self, shape: &Architecture, layers: &[usize], slots: Vec<Slot>) -> Result<Weights> {
+        let whole = Architecture {
+            output: if shape.output == Output::Tokens {
+                Output::Tokens
+            } else {
+                self.architecture.output.clone()
+            },
             ..self.architecture.clone()
         };
+        let stored = Stored::open(&self.location, &whole)?;
         let load = |slot: Slot| {
-            let source =
-                if let Slot::Layer(layer, part) = slot { Slot::Layer(layers[layer], part) } else { slot };
-            // A checkpoint of the bare model has no `model.` before its names.
-            let name = source.to_string();
-            let held =
-                holders.get_key_value(&name).or(holders.get_key_value(name.trim_start_matches("model.")));
-            let (name, file) = held.ok_or_else(|| self.location.missing(&format!("tensor {name}")))?;
-            let matrix = file.matrix(name, self.architecture.shape(source))?;
-            Ok((slot, if slot.is_table() { self.kept_rows(&matrix) } else { matrix }))
+            let source = Slot { layer: slot.layer.map(|layer| layers[layer]), ..slot };
+            let [rows, columns] = shape.shape(slot);
+            let is_new = !whole.has(source) || (shape.is_classifier(slot) && shape.output != whole.output);
+            let matrix = match (slot.part, slot.role) {
+                _ if shape.is_table(slot) => self.kept_rows(&stored.read(source)?),
+                _ if !is_new => stored.read(source)?,
+                (Part::Dense, Role::Weight) => Matrix::eye(rows),
+                (part, Role::Weight) if part.is_norm() => Matrix::ones((rows, columns)),
+                _ => Matrix::zeros((rows, columns)),
+            };
+            Ok((slot, matrix))
         };
-        let weights = architecture.slots().map(load).collect::<Result<_>>()?;
-        Ok((architecture, weights))
+        slots.into_iter().map(load).collect()
     }
 
     fn kept_rows(&self, table: &Matrix) -> Matrix {
         let mean = table.sum_axis(Axis(0)) / table.nrows() as f32;
-        let mut kept = Matrix::zeros((self.bpe.tokens.len(), table.ncols()));
-        for (mut row, token) in kept.rows_mut().into_iter().zip(&self.bpe.tokens) {
-            row.assign(&token.source.map_or(mean.view(), |source| table.row(source)));
+        let mut kept = Matrix::zeros((self.vocab.tokens.len(), table.ncols()));
+        for (mut row, token) in kept.rows_mut().into_iter().zip(&self.vocab.tokens) {
+            if token.sources.is_empty() {
+                row.assign(&mean);
+            }
+            for source in &token.sources {
+                row.scaled_add((token.sources.len() as f32).recip(), &table.row(*source));
+            }
         }
         kept
     }

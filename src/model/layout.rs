@@ -1,127 +1,155 @@
-//! Sequences of unequal length, packed end to end. Matrix products see only real tokens; attention alone
-//! needs a padded grid, and the index lists here move rows into that grid and out of it.
+//! Sequences of unequal length, packed end to end, so that matrix products see only real tokens.
 
-use std::ops::Range;
+use std::collections::BTreeMap;
+use std::sync::{Arc, Mutex, OnceLock};
 
-use burn::tensor::{Device, Int, Tensor, TensorData};
+use burn::tensor::{Device, Int, Tensor};
 
-use super::Architecture;
+use super::Matrix;
+use super::ops::{indices, upload};
 
 pub struct Sequence<'a> {
     pub ids: &'a [u32],
-    /// Where this sequence's earlier tokens lie in the key and value cache.
+    /// The rows of its earlier tokens: in the cache, or in an earlier sequence of the same pass.
     pub past: &'a [usize],
-    /// Logits are wanted for this many of the last `ids`.
-    pub wanted: usize,
+    /// The places in `ids` whose outputs are wanted, rising.
+    pub wanted: Vec<usize>,
 }
 
-/// Cosines and sines for some tokens, each [tokens, 1, head_dim].
-pub struct Angles {
-    pub cos: Tensor<3>,
-    pub sin: Tensor<3>,
+/// One sequence, as attention sees it.
+#[derive(Debug)]
+pub struct Group {
+    /// The row of the token at each position.
+    pub keys: Vec<usize>,
+    /// The positions that get an output.
+    pub queries: Vec<usize>,
 }
 
 /// The tokens that a layer computes outputs for.
+#[derive(Debug)]
 pub struct Queries {
-    pub angles: Angles,
-    /// From rows of [tokens x heads] to rows of [sequences x heads x longest].
-    pub spread: Tensor<1, Int>,
-    /// The way back.
-    pub collect: Tensor<1, Int>,
-    /// [sequences, 1, longest, keys]: 0 where a query sees a key.
-    pub mask: Tensor<4>,
+    pub groups: Vec<Group>,
+    /// Where each stands among the pass's own tokens.
+    pub rows: Vec<usize>,
+    padded: bool,
+    grid: OnceLock<Grid>,
+}
+
+/// Row numbers and positions that spread the sequences over [sequences, queries] and [sequences, keys].
+#[derive(Debug)]
+pub struct Grid {
+    pub sequences: usize,
+    pub queries: usize,
+    pub keys: usize,
+    pub query_rows: Tensor<1, Int>,
+    pub query_positions: Tensor<1, Int>,
+    pub key_rows: Tensor<1, Int>,
+    pub key_positions: Tensor<1, Int>,
+    masks: Mutex<BTreeMap<Option<usize>, Tensor<2>>>,
 }
 
 pub struct Layout {
-    pub ids: Tensor<1, Int>,
-    /// From the cache's rows of [tokens x key heads] to rows of [sequences x key heads x keys].
-    pub keys: Tensor<1, Int>,
-    pub all: Queries,
-    /// The last layer computes only the tokens whose logits are wanted: `wanted_rows` of all.
-    pub wanted: Queries,
-    pub wanted_rows: Tensor<1, Int>,
+    pub ids: Vec<usize>,
+    pub positions: Vec<usize>,
+    /// Positions that the longest sequence takes.
+    pub longest: usize,
+    pub all: Arc<Queries>,
+    /// The last layer computes only these.
+    pub wanted: Arc<Queries>,
 }
 
-fn indices(values: impl IntoIterator<Item = usize>, device: &Device) -> Tensor<1, Int> {
-    let values: Vec<i32> = values.into_iter().map(|value| value as i32).collect();
-    let length = values.len();
-    Tensor::from_data(TensorData::new(values, [length]), device)
+/// A GPU compiles and tunes its kernels for each shape, so there a size is rounded up to one of four in an octave.
+pub fn rounded(size: usize, padded: bool) -> usize {
+    if padded { size.next_multiple_of((size.next_power_of_two() / 8).max(8)) } else { size }
 }
 
-/// For each sequence, head and grid column, the packed row that fills it. Padding repeats row 0, and is masked.
-fn spread(tokens: &[Vec<usize>], heads: usize, columns: usize) -> impl Iterator<Item = usize> {
-    tokens.iter().flat_map(move |own| {
-        (0..heads).flat_map(move |head| {
-            (0..columns).map(move |column| own.get(column).map_or(0, |token| token * heads + head))
-        })
-    })
-}
-
-/// Numbers the tokens of consecutive runs of these lengths, from `first`.
-fn pack(lengths: impl Iterator<Item = usize>, first: usize) -> Vec<Range<usize>> {
-    lengths.scan(first, |next, length| Some(std::mem::replace(next, *next + length)..*next)).collect()
+fn pad(mut values: Vec<usize>, padded: bool) -> Vec<usize> {
+    values.resize(rounded(values.len(), padded), 0);
+    values
 }
 
 impl Layout {
-    /// `cached` is the number of tokens in the cache, after which these will be added.
-    pub fn new(architecture: &Architecture, sequences: &[Sequence], cached: usize, device: &Device) -> Self {
-        let packed = pack(sequences.iter().map(|sequence| sequence.ids.len()), cached);
-        let each = || sequences.iter().zip(&packed);
-        let seen: Vec<Vec<usize>> = each()
-            .map(|(sequence, own)| sequence.past.iter().copied().chain(own.clone()).collect())
-            .collect();
-        let keys = seen.iter().map(Vec::len).max().unwrap_or(0);
-        let last = |count: fn(&Sequence) -> usize| {
-            let positions: Vec<_> =
-                sequences.iter().zip(&seen).map(|(one, seen)| seen.len() - count(one)..seen.len()).collect();
-            Queries::new(architecture, &positions, keys, device)
+    /// The pass's tokens take the rows from `cached` on. Any padding follows them, and no token sees it.
+    pub fn new(sequences: &[Sequence], cached: usize, padded: bool) -> Self {
+        let queries = |choose: fn(&Sequence) -> Vec<usize>| {
+            let (mut groups, mut rows, mut next) = (Vec::new(), Vec::new(), 0);
+            for sequence in sequences {
+                let (own, chosen) = (cached + next..cached + next + sequence.ids.len(), choose(sequence));
+                rows.extend(chosen.iter().map(|place| next + place));
+                groups.extend((!chosen.is_empty()).then(|| Group {
+                    keys: sequence.past.iter().copied().chain(own).collect(),
+                    queries: chosen.iter().map(|place| sequence.past.len() + place).collect(),
+                }));
+                next += sequence.ids.len();
+            }
+            Arc::new(Queries { groups, rows: pad(rows, padded), padded, grid: OnceLock::new() })
         };
+        let positions = sequences.iter().flat_map(|one| one.past.len()..one.past.len() + one.ids.len());
+        let ids = sequences.iter().flat_map(|sequence| sequence.ids).map(|id| *id as usize);
         Self {
-            ids: indices(sequences.iter().flat_map(|sequence| sequence.ids).map(|id| *id as usize), device),
-            keys: indices(spread(&seen, architecture.num_key_value_heads, keys), device),
-            all: last(|sequence| sequence.ids.len()),
-            wanted: last(|sequence| sequence.wanted),
-            wanted_rows: indices(
-                each().flat_map(|(one, own)| own.end - cached - one.wanted..own.end - cached),
-                device,
-            ),
+            ids: pad(ids.collect(), padded),
+            longest: rounded(positions.clone().max().map_or(0, |last| last + 1), padded),
+            positions: pad(positions.collect(), padded),
+            all: queries(|sequence| (0..sequence.ids.len()).collect()),
+            wanted: queries(|sequence| sequence.wanted.clone()),
         }
     }
 }
 
 impl Queries {
-    fn new(architecture: &Architecture, positions: &[Range<usize>], keys: usize, device: &Device) -> Self {
-        const HIDDEN: f32 = -1e30;
-        let (heads, longest) =
-            (architecture.num_attention_heads, positions.iter().map(Range::len).max().unwrap_or(0));
-        let tokens: Vec<Vec<usize>> =
-            pack(positions.iter().map(Range::len), 0).into_iter().map(Vec::from_iter).collect();
-        let collect = positions.iter().enumerate().flat_map(|(sequence, own)| {
-            (0..own.len()).flat_map(move |column| {
-                (0..heads).map(move |head| (sequence * heads + head) * longest + column)
-            })
-        });
-        let mask = positions.iter().flat_map(|own| own.start..own.start + longest);
-        let mask: Vec<f32> = mask
-            .flat_map(|query| (0..keys).map(move |key| if key <= query { 0.0 } else { HIDDEN }))
-            .collect();
+    /// Uploaded once, for all layers.
+    pub fn grid(&self, device: &Device) -> &Grid {
+        self.grid.get_or_init(|| {
+            let most = |count: fn(&Group) -> usize| {
+                let most = self.groups.iter().map(count).max().unwrap_or(1);
+                rounded(most, self.padded && most > 1)
+            };
+            let (queries, keys) = (most(|group| group.queries.len()), most(|group| group.keys.len()));
+            let sequences = rounded(self.groups.len(), self.padded);
+            let table = |columns: usize, entry: fn(&Group, usize) -> Option<usize>| {
+                let cell =
+                    |at: usize| self.groups.get(at / columns).and_then(|group| entry(group, at % columns));
+                indices((0..sequences * columns).map(|at| cell(at).unwrap_or(0)), device)
+            };
+            Grid {
+                sequences,
+                queries,
+                keys,
+                query_rows: table(queries, |group, at| Some(group.keys[*group.queries.get(at)?])),
+                query_positions: table(queries, |group, at| group.queries.get(at).copied()),
+                key_rows: table(keys, |group, at| group.keys.get(at).copied()),
+                key_positions: table(keys, |group, at| (at < group.keys.len()).then_some(at)),
+                masks: Mutex::default(),
+            }
+        })
+    }
+}
 
-        let frequencies = architecture.rotary_frequencies();
-        let angles: Vec<f32> = positions
-            .iter()
-            .cloned()
-            .flatten()
-            .flat_map(|at| frequencies.iter().map(move |step| at as f32 * step))
-            .collect();
-        let table = |of: fn(f32) -> f32| {
-            let shape = [angles.len() / frequencies.len(), 1, frequencies.len()];
-            Tensor::from_data(TensorData::new(angles.iter().copied().map(of).collect(), shape), device)
-        };
-        Self {
-            angles: Angles { cos: table(f32::cos), sin: table(f32::sin) },
-            spread: indices(spread(&tokens, heads, longest), device),
-            collect: indices(collect, device),
-            mask: Tensor::from_data(TensorData::new(mask, [positions.len(), 1, longest, keys]), device),
-        }
+impl Grid {
+    /// Layers of the same reach share a mask.
+    pub fn mask(&self, reach: Option<usize>, make: impl FnOnce() -> Tensor<2>) -> Tensor<2> {
+        self.masks.lock().expect("nothing panics under this lock").entry(reach).or_insert_with(make).clone()
+    }
+}
+
+/// The rotary embedding's cosines and sines, each [positions, head size / 2].
+#[derive(Debug)]
+pub struct Angles {
+    pub cos: Matrix,
+    pub sin: Matrix,
+    uploaded: OnceLock<[Tensor<2>; 2]>,
+}
+
+impl Angles {
+    pub fn new(frequencies: &[f32], positions: usize) -> Self {
+        let angles =
+            Matrix::from_shape_fn((positions, frequencies.len()), |(at, i)| at as f32 * frequencies[i]);
+        Self { cos: angles.mapv(f32::cos), sin: angles.mapv(f32::sin), uploaded: OnceLock::new() }
+    }
+
+    pub fn on(&self, device: &Device) -> [Tensor<2>; 2] {
+        self.uploaded
+            .get_or_init(|| [&self.cos, &self.sin].map(|table| upload(table.clone(), device)))
+            .clone()
     }
 }

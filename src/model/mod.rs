@@ -2,16 +2,21 @@
 
 mod architecture;
 pub mod base;
+mod dropout;
 mod engine;
+pub mod family;
 mod layout;
-mod llama;
+pub mod location;
+pub mod ops;
+pub mod probe;
 mod trained;
 mod transformer;
 mod weights;
 
-pub use architecture::{Architecture, Part, Slot};
+pub use architecture::{Architecture, Layer, Output, Part, Pooling, Role, RopeScaling, Slot};
+pub use dropout::Dropout;
 pub use engine::BurnEngine;
 pub use layout::Sequence;
 pub use trained::Model;
-pub use transformer::{Cache, Transformer};
+pub use transformer::{Pass, Tensors, Transformer};
 pub use weights::{Matrix, TensorFile, Weights, write_tensors};

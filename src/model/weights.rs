@@ -1,7 +1,6 @@
 //! Weights in host memory, and safetensors files.
 
-use std::borrow::Cow;
-use std::collections::{BTreeMap, HashMap};
+use std::collections::BTreeMap;
 use std::fs::File;
 use std::io::Write;
 use std::path::{Path, PathBuf};
@@ -10,7 +9,8 @@ use anyhow::Result;
 use half::{bf16, f16};
 use memmap2::Mmap;
 use safetensors::tensor::{Metadata, TensorInfo};
-use safetensors::{Dtype, SafeTensors, View};
+use safetensors::{Dtype, SafeTensors};
+use serde_json::json;
 
 use super::Slot;
 use crate::error::bad_input;
@@ -81,38 +81,31 @@ impl TensorFile {
     }
 }
 
-struct Stored<'a> {
-    shape: Vec<usize>,
-    matrix: &'a Matrix,
-}
-
-impl View for Stored<'_> {
-    fn dtype(&self) -> Dtype {
-        Dtype::F32
+/// Writes f32 tensors one at a time, so that they need not all be in memory: `values` gives each as it is due.
+pub fn write_tensors(
+    path: &Path,
+    shapes: Vec<(String, Vec<usize>)>,
+    note: (&str, String),
+    values: impl IntoIterator<Item = Result<Matrix>>,
+) -> Result<()> {
+    let (mut header, mut end) = (json!({"__metadata__": {note.0: note.1}}), 0);
+    for (name, shape) in shapes {
+        let start = end;
+        end += 4 * shape.iter().product::<usize>();
+        header[name] = json!({"dtype": "F32", "shape": shape, "data_offsets": [start, end]});
     }
-
-    fn shape(&self) -> &[usize] {
-        &self.shape
-    }
-
-    fn data(&self) -> Cow<'_, [u8]> {
-        self.matrix.iter().map(|value| value.to_le_bytes()).collect::<Vec<_>>().into_flattened().into()
-    }
-
-    fn data_len(&self) -> usize {
-        self.matrix.len() * 4
-    }
-}
-
-/// Writes each set of weights with its prefix before the names. The header takes one note, since several
-/// would come in no fixed order, and equal weights must give equal files.
-pub fn write_tensors(path: &Path, sets: &[(&str, &Weights)], note: (&str, String)) -> Result<()> {
-    let tensors = sets.iter().flat_map(|(prefix, weights)| {
-        weights.iter().map(move |(slot, matrix)| {
-            let shape = matrix.shape()[usize::from(slot.is_norm())..].to_vec();
-            (format!("{prefix}{slot}"), Stored { shape, matrix })
-        })
-    });
-    let bytes = safetensors::serialize(tensors, Some(HashMap::from([(note.0.to_owned(), note.1)])))?;
-    atomic::write_with(path, |file| Ok(file.write_all(&bytes)?))
+    let mut header = header.to_string().into_bytes();
+    header.resize(header.len().next_multiple_of(8), b' ');
+    atomic::write_with(path, |file| {
+        file.write_all(&(header.len() as u64).to_le_bytes())?;
+        file.write_all(&header)?;
+        for matrix in values {
+            for row in matrix?.rows() {
+                file.write_all(
+                    row.iter().map(|value| value.to_le_bytes()).collect::<Vec<_>>().as_flattened(),
+                )?;
+            }
+        }
+        Ok(())
+    })
 }

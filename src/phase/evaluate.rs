@@ -4,23 +4,37 @@ use std::collections::BTreeMap;
 
 use anyhow::Result;
 use burn::tensor::Device;
+use serde_json::{Value, json};
 
 use super::{Context, Inputs, Job, Phase, Step, StepId, prepare, train};
-use crate::model::{BurnEngine, Model, Transformer};
-use crate::recipe::{Format, ModelSettings};
+use crate::model::{BurnEngine, Transformer};
+use crate::recipe::{Decoding, Format, ModelSettings};
 use crate::store::atomic;
-use crate::task::metrics::{Gold, Metrics};
-use crate::task::{Task, Tokenizer};
-use crate::{log, table};
+use crate::task::Reply;
+use crate::task::metrics::{self, Gold};
+use crate::{log, measure, table};
 
 pub struct Evaluate<'a> {
     pub name: &'a str,
     pub model: &'a ModelSettings,
 }
 
-/// Holds an answer, or `null`, for each row of a set.
-pub fn answers_file(set: &str, format: Format) -> String {
-    format!("answers/{set}.{format}.json")
+/// Holds a reply for each row of a set.
+pub fn answers_file(set: &str, manner: Option<(Format, Decoding)>) -> String {
+    format!("answers/{}.json", measure::title(set, manner).replace(", ", "."))
+}
+
+/// The rows that are not wholly right, the most confident first: those are the likeliest to be labelled wrongly.
+pub fn wrong_rows(gold: &Gold, replies: &[Reply]) -> Vec<Value> {
+    let counted = gold.rows.iter().zip(replies).zip(metrics::counts(&gold.rows, replies));
+    let mut wrong: Vec<_> =
+        counted.filter(|(_, counts)| counts.extra + counts.missed > 0).map(|(pair, _)| pair).collect();
+    wrong.sort_by(|a, b| b.1.confidence.unwrap_or(0.0).total_cmp(&a.1.confidence.unwrap_or(0.0)));
+    let told = wrong.into_iter().map(|(row, reply)| {
+        let (expected, given) = (row.answer.to_json(&row.text), reply.to_json(&row.text));
+        json!({"line": row.line, "text": row.text, "expected": expected, "given": given, "confidence": reply.confidence})
+    });
+    told.collect()
 }
 
 impl Step for Evaluate<'_> {
@@ -38,41 +52,41 @@ impl Step for Evaluate<'_> {
             .with("the trained model", context.digest(&Phase::Train.of(self.name), train::MODEL))
             .with("the validation rows", context.digest(&prepared, prepare::VALIDATION))
             .with("the test rows", context.digest(&prepared, prepare::TEST))
-            .with("decoding", self.model.decoding))
+            .with("decoding", self.model.decoding)
+            .with("abstain", self.model.abstain))
     }
 
     fn run(&self, context: &Context, job: &Job) -> Result<()> {
-        let (name, prepared, trained) =
-            (self.name, Phase::Prepare.of(&self.model.task), Phase::Train.of(self.name));
-        let model = Model::load(&context.path(&trained, train::MODEL))?;
-        let task = Task::new(context.read(&trained, train::SPEC)?, Tokenizer::new(&model.bpe)?)?;
+        let (name, prepared, (model, task)) =
+            (self.name, Phase::Prepare.of(&self.model.task), train::load(context, self.name)?);
         let mut engine =
-            BurnEngine::new(Transformer::new(&model.architecture, &model.weights, &Device::flex()));
-
+            BurnEngine::new(Transformer::new(&model.architecture, model.weights, &Device::flex()));
         let sets = BTreeMap::from([
             ("validation", prepare::VALIDATION),
             prepare::judged_set(&context.recipe.tasks[&self.model.task]),
         ]);
-        let (mut scores, mut tables) = (BTreeMap::<&str, BTreeMap<Format, Metrics>>::new(), String::new());
+        let (mut scores, mut tables) = (BTreeMap::new(), String::new());
         for (set, file) in sets.into_iter().rev() {
             let gold: Gold = context.read(&prepared, file)?;
-            for prompt in &task.spec.prompts {
-                let (format, mut answers) = (prompt.format, Vec::new());
-                let bar = log::bar(format_args!("evaluate {name}: {set}, {format}"), gold.rows.len());
+            for (number, way) in task.spec.ways(self.model.decoding).into_iter().enumerate() {
+                let (manner, mut replies) = (task.spec.manner(way), Vec::new());
+                let title = measure::title(set, manner);
+                let bar = log::bar(format_args!("evaluate {name}: {title}"), gold.rows.len());
                 for texts in gold.texts().chunks(256) {
-                    answers.extend(
-                        task.answer(&mut engine, texts, prompt, self.model.decoding)?
-                            .into_iter()
-                            .map(|reply| reply.answer),
-                    );
+                    replies
+                        .extend(task.answer(&mut engine, texts, way)?.into_iter().map(Reply::without_times));
                     bar.inc(texts.len() as u64);
                 }
-                let metrics = gold.score(&answers);
-                log::info(format_args!("evaluate {name}: {set}, {format}: {metrics}"));
-                tables +=
-                    &format!("{set}, {format}: {metrics}\n\n{}\n", table::render(&metrics.per_label_rows()));
-                atomic::write(&job.folder.join(answers_file(set, format)), serde_json::to_vec(&answers)?)?;
-                scores.entry(set).or_default().insert(format, metrics);
+                let metrics = gold.score(&replies);
+                log::info(format_args!("evaluate {name}: {title}: {metrics}"));
+                tables += &format!("{title}: {metrics}\n\n{}\n", table::render(&metrics.per_label_rows()));
+                atomic::write(&job.folder.join(answers_file(set, manner)), serde_json::to_vec(&replies)?)?;
+                if number == 0 {
+                    let lines: String =
+                        wrong_rows(&gold, &replies).iter().map(|row| format!("{row}\n")).collect();
+                    atomic::write(&job.folder.join(format!("wrong.{set}.jsonl")), lines)?;
+                }
+                scores.insert(title, metrics);
             }
         }
         atomic::write(&job.folder.join("metrics.txt"), tables)?;

@@ -105,7 +105,7 @@ struct Context<'a> {
     host: Host,
     /// Only looking: nothing is written or downloaded.
     read_only: bool,
-    digests: DigestCache,
+    digests: &'a DigestCache,
     finished: BTreeMap<StepId, Finished>,
 }
 

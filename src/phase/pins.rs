@@ -6,7 +6,7 @@ use std::path::Path;
 use anyhow::Result;
 
 use super::Context;
-use crate::model::base::Location;
+use crate::model::location::Location;
 use crate::store::{self, atomic, hub};
 
 /// `None` for a hub id that has no pin yet, when nothing may be downloaded.

@@ -30,7 +30,14 @@ pub fn steps<'a>(
         steps.push(Box::new(calibrate::Calibrate(artifact)));
         steps.push(Box::new(stage::Stage(artifact)));
     }
-    steps.sort_by_key(|step| step.id().phase);
+    // A teacher comes before its students.
+    let teachers = |name: &str| {
+        let teacher = |name: &str| recipe.models.get(name)?.teacher.as_deref();
+        std::iter::successors(teacher(name), |name| teacher(name)).count()
+    };
+    steps.sort_by_cached_key(|step| {
+        (step.id().phase, if step.id().phase == Phase::Train { teachers(&step.id().name) } else { 0 })
+    });
 
     let mut wanted: BTreeSet<StepId> =
         picked.into_iter().filter(|id| phase.is_none_or(|phase| id.phase == phase)).collect();

@@ -29,6 +29,8 @@ pub struct Prepare<'a> {
 pub struct Report {
     pub text_column: String,
     pub one_label: bool,
+    /// Whether the rows that gates are judged on say where their values stand.
+    pub offsets: bool,
     pub files: BTreeMap<String, Digest>,
     /// Rows in all the files: those of the splits, and those set aside.
     pub rows_read: usize,
@@ -171,10 +173,13 @@ impl Step for Prepare<'_> {
         let earlier = [("train", &train[..]), ("validation", &validation[..])];
         let held_out =
             [("validation", VALIDATION, Some(validation.clone())), ("test", TEST, given.remove("test"))];
+        let mut offsets = false;
         for (before, (split, file, rows)) in (1..).zip(held_out) {
             let Some(rows) = rows else { continue };
             let summary = Summary::of(&rows, &earlier[..before]);
             self.announce(split, &summary, &known);
+            offsets =
+                rows.iter().flat_map(|row| row.answer.placed_items()).all(|(_, _, start)| start.is_some());
             let gold = Gold::new(rows, &train, summary.overlap_lines["train"].len());
             atomic::write(&job.folder.join(file), serde_json::to_vec(&gold)?)?;
             splits.insert(split.into(), summary);
@@ -183,6 +188,7 @@ impl Step for Prepare<'_> {
         let report = Report {
             text_column: columns.text,
             one_label,
+            offsets,
             files: self.digests(context)?,
             rows_read,
             set_aside,

@@ -63,7 +63,7 @@ pub fn run(recipe: &Recipe, request: &Request) -> Result<(Vec<Report>, Exit)> {
         artifacts,
         host: Host::detect(request.threads),
         read_only: request.dry_run,
-        digests: DigestCache::open(artifacts.join("work/digests.json")),
+        digests: &DigestCache::open(artifacts.join("work/digests.json")),
         finished: BTreeMap::new(),
     };
     let mut runner = Runner { request, context, reports: BTreeMap::new(), exit: Exit::Done, halted_by: None };
@@ -102,7 +102,7 @@ impl Runner<'_> {
 
     fn fresh(&self, step: &dyn Step, inputs: &Inputs) -> Option<Finished> {
         let finished =
-            self.work(step).finished(inputs, &self.context.digests).filter(|_| !self.forced(&step.id()));
+            self.work(step).finished(inputs, self.context.digests).filter(|_| !self.forced(&step.id()));
         finished.filter(|finished| step.effects_stand(&self.context, finished))
     }
 

@@ -9,7 +9,7 @@ use crate::error::{Rejected, bad_input};
 use crate::export::Manifest;
 use crate::log;
 use crate::measure::gates::{self, Verdict};
-use crate::recipe::Artifact;
+use crate::recipe::{Artifact, Head};
 use crate::registry::{Bundle, Evidence, Registry, Selection, card};
 use crate::runtime::Runtime;
 use crate::store::{self, Digest, atomic};
@@ -37,6 +37,9 @@ impl Stage<'_> {
         let rule = match manifest.spec.schema {
             Schema::Label { .. } => "accuracy: rows whose label is exactly right",
             Schema::Labels { .. } => "micro_f1: exact labels",
+            Schema::Fields { .. } if manifest.spec.head == Head::Spans && self.prepared(context)?.offsets => {
+                "micro_f1: exact (start, end, label) spans"
+            }
             Schema::Fields { .. } => "micro_f1: exact (field, value) pairs, as a multiset",
         };
         Ok(Evidence {

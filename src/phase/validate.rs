@@ -1,19 +1,21 @@
-//! `validate`: the exported files in their real runtime, on every row and in every format.
+//! `validate`: the exported files in their real runtime, on every row and in every format and decoding.
 
+use std::path::Path;
 use std::time::Duration;
 
 use anyhow::{Context as _, Result};
 
 use super::{Context, Inputs, Job, Phase, Step, StepId, evaluate, export, prepare};
-use crate::data::Answer;
 use crate::error::Rejected;
+use crate::export::Manifest;
 use crate::log;
-use crate::measure::{Quality, Scored};
+use crate::measure::{self, Quality, Scored};
 use crate::recipe::Artifact;
 use crate::runtime::Runtime;
 use crate::runtime::worker::Worker;
 use crate::store::atomic;
 use crate::task::metrics::Gold;
+use crate::task::{Reply, Way};
 
 pub const METRICS: &str = "metrics.json";
 
@@ -28,6 +30,64 @@ pub fn measured_inputs(context: &Context, artifact: Artifact, logic: u32) -> Res
         .with("the exported files", files)
         .with("the runtime", runtime)
         .with("host", &context.host))
+}
+
+/// A bundle in a fresh worker, and one set of rows to hold it against the trained model on.
+pub struct Examination<'a> {
+    context: &'a Context<'a>,
+    artifact: Artifact<'a>,
+    set: &'a str,
+    pub gold: Gold,
+    pub manifest: Manifest,
+    worker: Worker,
+}
+
+impl<'a> Examination<'a> {
+    pub fn new(
+        context: &'a Context,
+        artifact: Artifact<'a>,
+        bundle: &Path,
+        (set, file): (&'a str, &str),
+    ) -> Result<Self> {
+        let timeout = Duration::from_secs_f64(context.recipe.measure.timeout_seconds);
+        let (gold, manifest) =
+            (context.read(&Phase::Prepare.of(&artifact.model.task), file)?, Manifest::read(bundle)?);
+        Ok(Self {
+            context,
+            artifact,
+            set,
+            gold,
+            manifest,
+            worker: Worker::spawn(bundle, context.host.threads, timeout)?,
+        })
+    }
+
+    pub fn ways(&self) -> Vec<Way> {
+        self.manifest.spec.ways(self.manifest.decoding)
+    }
+
+    pub fn score(&mut self, way: Way) -> Result<(Scored, Vec<Reply>)> {
+        let (manner, decoding) = (self.manifest.spec.manner(way), self.ways()[0].decoding);
+        let Self { artifact, set, gold, worker, .. } = self;
+        let checks_tokens = Runtime::of(artifact.export) == Runtime::Llama && way.decoding == decoding;
+        let mut answer = |text| match checks_tokens
+            .then(|| worker.token_mismatch(text, way.prompt))
+            .transpose()?
+            .flatten()
+        {
+            Some(mismatch) => Err(anyhow::Error::from(Rejected(mismatch))),
+            None => Ok(worker.answer(text, way)?.without_times()),
+        };
+        let bar = log::bar(format_args!("{artifact}: {}", measure::title(set, manner)), gold.rows.len());
+        let replies = bar
+            .wrap_iter(gold.rows.iter())
+            .map(|row| answer(&row.text).with_context(|| format!("{set} row on line {}", row.line)));
+        let replies = replies.collect::<Result<Vec<_>>>()?;
+        let trained: Vec<Reply> = self
+            .context
+            .read(&Phase::Evaluate.of(self.artifact.model_name), &evaluate::answers_file(self.set, manner))?;
+        Ok((Scored::new(manner, &self.gold, &trained, &replies), replies))
+    }
 }
 
 impl Step for Validate<'_> {
@@ -58,37 +118,19 @@ impl Step for Validate<'_> {
     }
 
     fn run(&self, context: &Context, job: &Job) -> Result<()> {
-        let (artifact, (set, file)) = (self.0, prepare::judged_set(self.0.task));
-        let gold: Gold = context.read(&Phase::Prepare.of(&artifact.model.task), file)?;
-        let (bundle, timeout) = (
-            context.path(&Phase::Export.of(artifact), export::BUNDLE),
-            context.recipe.measure.timeout_seconds,
-        );
-        let mut worker = Worker::spawn(&bundle, context.host.threads, Duration::from_secs_f64(timeout))?;
-        let mut formats = Vec::new();
-        for (prompt, &format) in artifact.model.formats.iter().enumerate() {
-            let bar = log::bar(format_args!("validate {artifact}: {format}"), gold.rows.len());
-            let mut answer = |text| -> Result<Option<Answer>> {
-                match worker.token_mismatch(text, prompt)? {
-                    Some(mismatch) => Err(Rejected(mismatch).into()),
-                    None => Ok(worker.answer(text, prompt, artifact.model.decoding)?.answer),
-                }
-            };
-            let answers = bar
-                .wrap_iter(gold.rows.iter())
-                .map(|row| answer(&row.text).with_context(|| format!("{set} row on line {}", row.line)));
-            let (answers, answers_file) =
-                (answers.collect::<Result<Vec<_>>>()?, evaluate::answers_file(set, format));
-            let trained: Vec<Option<Answer>> =
-                context.read(&Phase::Evaluate.of(artifact.model_name), &answers_file)?;
-            let scored = Scored::new(format, &gold, &trained, &answers);
-            let Scored { metrics, drop, agreement, .. } = &scored;
+        let (artifact, judged) = (self.0, prepare::judged_set(self.0.task));
+        let bundle = context.path(&Phase::Export.of(artifact), export::BUNDLE);
+        let (mut examination, mut ways) = (Examination::new(context, artifact, &bundle, judged)?, Vec::new());
+        for way in examination.ways() {
+            let (scored, replies) = examination.score(way)?;
+            let (Scored { metrics, drop, agreement, .. }, title) = (&scored, scored.title(judged.0));
             log::info(format_args!(
-                "validate {artifact}: {set}, {format}: {metrics}; drop {drop:.4}, agreement {agreement:.3}"
+                "validate {artifact}: {title}: {metrics}; drop {drop:.4}, agreement {agreement:.3}"
             ));
-            atomic::write(&job.folder.join(answers_file), serde_json::to_vec(&answers)?)?;
-            formats.push(scored);
+            let file = evaluate::answers_file(judged.0, examination.manifest.spec.manner(way));
+            atomic::write(&job.folder.join(file), serde_json::to_vec(&replies)?)?;
+            ways.push(scored);
         }
-        atomic::write_json(&job.folder.join(METRICS), &Quality::of(formats))
+        atomic::write_json(&job.folder.join(METRICS), &Quality::of(ways))
     }
 }

@@ -16,7 +16,7 @@ pub struct Work {
     root: PathBuf,
 }
 
-#[derive(Serialize, Deserialize)]
+#[derive(Clone, Serialize, Deserialize)]
 pub struct Finished {
     #[serde(skip)]
     pub folder: PathBuf,

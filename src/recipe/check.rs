@@ -71,6 +71,8 @@ pub fn document(document: &Document, source: &Source) -> Result<()> {
             (document.tasks.contains_key(&settings.task), suggest(&settings.task, document.tasks.keys()));
         section.require(known, "task", format!("there is no task `{}`", settings.task), help)?;
         model(&section, settings)?;
+        head(&section, settings, document.tasks[&settings.task].kind)?;
+        teacher(&section, name, document)?;
     }
     let measure = root.inner("measure");
     measure.within("requests", document.measure.requests as f64, 1.0..=1e6)?;
@@ -104,12 +106,23 @@ fn model<'a>(section: &Section<'a>, model: &'a ModelSettings) -> Result<()> {
     section.distinct("exports", &model.exports)?;
     section.within("max_length", model.max_length as f64, 1.0..=131_072.0)?;
     match &model.layers {
-        Some(Layers::First(count)) => {
+        Some(Layers::Count(count)) => {
             section.require(*count > 0, "layers", "no layer is kept", "keep 1 or more")?
         }
         Some(Layers::Chosen(layers)) => section.distinct("layers", layers)?,
+        Some(Layers::Search(_)) => {
+            let help = "a search trains its candidates; remove one of the two";
+            section.require(
+                model.train.epochs != Some(0),
+                "layers",
+                "\"auto\" clashes with epochs = 0",
+                help,
+            )?
+        }
         None => {}
     }
+    section.within("tolerance", model.tolerance.unwrap_or(0.0), 0.0..=1.0)?;
+    section.within("abstain", model.abstain.unwrap_or(0.0), 0.0..=1.0)?;
     for (export, settings) in &model.export {
         let word = export.to_string();
         let table = section.inner("export");
@@ -125,23 +138,77 @@ fn model<'a>(section: &Section<'a>, model: &'a ModelSettings) -> Result<()> {
         )?;
         gates(&table.inner(&word), &settings.gates)?;
     }
-    let (table, train) = (section.inner("train"), &model.train);
-    table.within("epochs", train.epochs.unwrap_or(1) as f64, 0.0..=1e5)?;
-    table.within("batch_size", train.batch_size as f64, 1.0..=1e6)?;
-    for (key, value) in [("learning_rate", train.learning_rate), ("clip", train.clip)] {
+    training(&section.inner("train"), &model.train)?;
+    gates(section, &model.gates)
+}
+
+fn head<'a>(section: &Section<'a>, model: &ModelSettings, kind: Kind) -> Result<()> {
+    let (unfit, fit) =
+        if kind == Kind::Classify { (Head::Spans, Head::Label) } else { (Head::Label, Head::Spans) };
+    let message = format!("head = \"{unfit}\" clashes with the task's kind = \"{kind}\"");
+    section.require(model.head != Some(unfit), "head", message, format!("choose \"{fit}\" or \"generate\""))
+}
+
+fn teacher<'a>(section: &Section<'a>, name: &str, document: &Document) -> Result<()> {
+    let (models, model) = (&document.models, &document.models[name]);
+    let Some(teacher) = &model.teacher else {
+        let (read, help) =
+            (model.unlabelled.is_none() || model.searches(), "name a `teacher`, or set layers = \"auto\"");
+        return section.require(read, "unlabelled", "no teacher would answer these texts", help);
+    };
+    let help = suggest(teacher, models.keys().filter(|other| *other != name));
+    section.require(
+        models.contains_key(teacher),
+        "teacher",
+        format!("there is no model `{teacher}`"),
+        help,
+    )?;
+    let help = format!("choose a model whose task is `{}`", model.task);
+    section.require(
+        models[teacher].task == model.task,
+        "teacher",
+        format!("`{teacher}` has another task"),
+        help,
+    )?;
+    let mut line =
+        std::iter::successors(Some(teacher), |one| models.get(*one)?.teacher.as_ref()).take(models.len());
+    section.require(
+        line.all(|one| one != name),
+        "teacher",
+        "the model would teach itself",
+        "remove one `teacher` of the circle",
+    )
+}
+
+fn training<'a>(table: &Section<'a>, train: &'a TrainSettings) -> Result<()> {
+    let count = |count: Option<usize>| count.map(|count| count as f64);
+    for (key, value, range) in [
+        ("epochs", count(train.epochs), 0.0..=1e5),
+        ("batch_size", count(Some(train.batch_size)), 1.0..=1e6),
+        ("micro_batch", count(train.micro_batch), 1.0..=1e7),
+        ("lora", count(train.lora), 1.0..=1024.0),
+        ("embedding_rate", train.embedding_rate, 0.0..=100.0),
+        ("weight_decay", Some(train.weight_decay), 0.0..=10.0),
+        ("warmup", Some(train.warmup), 0.0..=1.0),
+        ("dropout", train.dropout, 0.0..=0.9),
+        ("label_smoothing", train.label_smoothing, 0.0..=0.9),
+        ("swap_values", train.swap_values, 0.0..=1.0),
+        ("checkpoint_seconds", Some(train.checkpoint_seconds), 0.0..=1e6),
+    ] {
+        value.map_or(Ok(()), |value| table.within(key, value, range))?;
+    }
+    let mut positive = vec![("learning_rate", train.learning_rate.unwrap_or(1.0)), ("clip", train.clip)];
+    if let Some(ClassWeights::Given(weights)) = &train.class_weights {
+        positive.extend(weights.values().map(|weight| ("class_weights", *weight)));
+    }
+    positive.into_iter().try_for_each(|(key, value)| {
         table.require(
             value > 0.0 && value.is_finite(),
             key,
             format!("{value} is out of range"),
             "give a number above 0",
-        )?;
-    }
-    table.within("embedding_rate", train.embedding_rate, 0.0..=100.0)?;
-    table.within("weight_decay", train.weight_decay, 0.0..=10.0)?;
-    table.within("warmup", train.warmup, 0.0..=1.0)?;
-    table.within("swap_values", train.swap_values, 0.0..=1.0)?;
-    table.within("checkpoint_seconds", train.checkpoint_seconds, 0.0..=1e6)?;
-    gates(section, &model.gates)
+        )
+    })
 }
 
 fn gates<'a>(section: &Section<'a>, gates: &'a Gates) -> Result<()> {

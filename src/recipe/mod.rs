@@ -15,6 +15,7 @@ use source::Source;
 
 use crate::store::Digest;
 
+#[derive(Clone)]
 pub struct Recipe {
     pub tasks: BTreeMap<String, TaskSettings>,
     pub models: BTreeMap<String, ModelSettings>,

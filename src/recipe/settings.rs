@@ -22,7 +22,10 @@ macro_rules! words {
 }
 
 words!(Kind { Classify = "classify", Extract = "extract" });
-words!(Head { Generate = "generate" });
+words!(Head { Generate = "generate", Label = "label", Spans = "spans" });
+words!(Auto { Auto = "auto" });
+words!(Balanced { Balanced = "balanced" });
+words!(Precision { Auto = "auto", F32 = "f32", Bf16 = "bf16", F16 = "f16" });
 words!(
     /// How a text is put to the model.
     Format { Raw = "raw", Chat = "chat" }
@@ -35,6 +38,8 @@ words!(Export {
     OnnxF32 = "onnx-f32",
     GgufQ8 = "gguf-q8_0",
     GgufF16 = "gguf-f16",
+    GgufBf16 = "gguf-bf16",
+    GgufQ4 = "gguf-q4_k_m",
     Safetensors = "safetensors"
 });
 
@@ -75,19 +80,31 @@ pub struct ModelSettings {
     pub task: String,
     pub base: String,
     pub layers: Option<Layers>,
+    /// Validation score that `layers = "auto"` may give up.
+    pub tolerance: Option<f64>,
     pub head: Option<Head>,
     #[serde(default = "both_formats")]
     pub formats: Vec<Format>,
-    #[serde(default = "trim")]
-    pub vocabulary: Vocabulary,
+    pub vocabulary: Option<Vocabulary>,
     /// Common tokens kept beside those that the training rows use.
-    #[serde(default = "number::<2000>")]
-    pub vocabulary_budget: usize,
+    pub vocabulary_budget: Option<usize>,
     /// Tokens of a text that the model reads.
     #[serde(default = "number::<512>")]
     pub max_length: usize,
     #[serde(default = "constrained")]
     pub decoding: Decoding,
+    /// The score below which no label is given.
+    pub abstain: Option<f64>,
+    /// New names for a trained checkpoint's labels.
+    #[serde(default)]
+    pub labels: BTreeMap<String, String>,
+    /// Another model of the recipe, to learn from.
+    pub teacher: Option<String>,
+    /// Texts for the teacher to answer.
+    pub unlabelled: Option<PathBuf>,
+    /// In a search, the model whose trained weights stand in for the base.
+    #[serde(skip)]
+    pub parent: Option<String>,
     #[serde(default = "usual_exports")]
     pub exports: Vec<Export>,
     #[serde(default)]
@@ -106,10 +123,6 @@ fn usual_exports() -> Vec<Export> {
     vec![Export::OnnxInt8, Export::GgufQ8]
 }
 
-fn trim() -> Vocabulary {
-    Vocabulary::Trim
-}
-
 fn constrained() -> Decoding {
     Decoding::Constrained
 }
@@ -119,10 +132,24 @@ fn number<const N: usize>() -> usize {
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
-#[serde(untagged, expecting = "expected a count of layers, or a list such as [0, 16, 17]")]
+#[serde(untagged, expecting = "expected a count of layers, a list such as [0, 16, 17], or \"auto\"")]
 pub enum Layers {
-    First(usize),
+    Count(usize),
     Chosen(Vec<usize>),
+    Search(Auto),
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(untagged, expecting = "expected \"balanced\", or a table of labels and weights")]
+pub enum ClassWeights {
+    Balanced(Balanced),
+    Given(BTreeMap<String, f64>),
+}
+
+impl ModelSettings {
+    pub fn searches(&self) -> bool {
+        matches!(self.layers, Some(Layers::Search(_)))
+    }
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -132,24 +159,35 @@ pub struct ExportSettings {
     pub gates: Gates,
 }
 
+/// What is absent follows from the data and the model; see `train::Settings`.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct TrainSettings {
-    /// Follows from the number of rows when absent.
     pub epochs: Option<usize>,
-    pub learning_rate: f64,
+    pub learning_rate: Option<f64>,
     /// The token table's learning rate, as a share of `learning_rate`.
-    pub embedding_rate: f64,
+    pub embedding_rate: Option<f64>,
     pub batch_size: usize,
+    /// Tokens in one forward and backward pass. A larger batch takes several, with the same result.
+    pub micro_batch: Option<usize>,
     pub weight_decay: f64,
     /// Share of the steps over which the learning rate rises.
     pub warmup: f64,
     /// Largest norm of all gradients together.
     pub clip: f64,
+    pub dropout: Option<f64>,
+    pub label_smoothing: Option<f64>,
+    pub class_weights: Option<ClassWeights>,
     /// Chance that a copied value is exchanged for another in a training row.
-    pub swap_values: f64,
+    pub swap_values: Option<f64>,
+    /// How many of the first layers are left as they are.
+    pub freeze: usize,
+    /// The rank of the adapters that are trained in place of the layers.
+    pub lora: Option<usize>,
     pub seed: u64,
     pub device: DeviceChoice,
+    /// The type that a GPU multiplies in.
+    pub precision: Precision,
     /// Left out of keys and evidence: it changes no result.
     #[serde(skip_serializing)]
     pub checkpoint_seconds: f64,
@@ -159,15 +197,22 @@ impl Default for TrainSettings {
     fn default() -> Self {
         Self {
             epochs: None,
-            learning_rate: 1e-3,
-            embedding_rate: 1.0,
+            learning_rate: None,
+            embedding_rate: None,
             batch_size: 32,
+            micro_batch: None,
             weight_decay: 0.01,
             warmup: 0.06,
             clip: 1.0,
-            swap_values: 0.5,
+            dropout: None,
+            label_smoothing: None,
+            class_weights: None,
+            swap_values: None,
+            freeze: 0,
+            lora: None,
             seed: 0,
             device: DeviceChoice::Auto,
+            precision: Precision::Auto,
             checkpoint_seconds: 120.0,
         }
     }
@@ -210,6 +255,9 @@ pub const QUALITY_FIGURES: &[&str] = &[
     "interval_low",
     "interval_high",
     "majority",
+    "ece",
+    "coverage",
+    "covered_accuracy",
     "malformed",
     "rows",
     "overlap",

@@ -10,6 +10,7 @@ use toml::{Table, Value};
 
 use crate::error::{bad_input, suggest};
 
+#[derive(Clone)]
 pub struct Source {
     path: PathBuf,
     text: String,

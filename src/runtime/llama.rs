@@ -3,9 +3,9 @@
 use std::num::NonZeroU32;
 use std::path::Path;
 
-use anyhow::{Result, bail, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use llama_cpp_2::context::LlamaContext;
-use llama_cpp_2::context::params::LlamaContextParams;
+use llama_cpp_2::context::params::{LlamaContextParams, LlamaPoolingType};
 use llama_cpp_2::llama_backend::LlamaBackend;
 use llama_cpp_2::llama_batch::LlamaBatch;
 use llama_cpp_2::model::LlamaModel;
@@ -13,6 +13,7 @@ use llama_cpp_2::model::params::LlamaModelParams;
 use llama_cpp_2::token::LlamaToken;
 
 use super::host;
+use crate::model::{Matrix, Transformer, ops};
 use crate::task::Engine;
 
 pub const VERSION: &str = "0.1.161";
@@ -20,6 +21,10 @@ pub const VERSION: &str = "0.1.161";
 pub struct Llama {
     model: &'static LlamaModel,
     context: LlamaContext<'static>,
+    /// A label or tag head, which is applied here to llama.cpp's hidden states.
+    head: Option<Transformer>,
+    /// The tokens that every sequence starts with, which stay in the cache.
+    start: Vec<u32>,
     length: usize,
 }
 
@@ -34,7 +39,7 @@ pub fn check_cpu() -> Result<()> {
 
 impl Llama {
     /// A process loads one model and keeps it to the end, so what the context borrows is never freed.
-    pub fn load(file: &Path, context: usize, threads: usize) -> Result<Self> {
+    pub fn load(file: &Path, head: Option<Transformer>, context: usize, threads: usize) -> Result<Self> {
         check_cpu()?;
         llama_cpp_2::send_logs_to_tracing(llama_cpp_2::LogOptions::default().with_logs_enabled(false));
         let backend = Box::leak(Box::new(LlamaBackend::init()?));
@@ -44,35 +49,63 @@ impl Llama {
         let settings = LlamaContextParams::default()
             .with_n_ctx(NonZeroU32::new(context as u32))
             .with_n_batch(context as u32)
+            // Tokens that see later ones must all be in one pass.
+            .with_n_ubatch(if head.is_some() { context } else { context.min(128) } as u32)
+            .with_embeddings(head.is_some())
+            .with_pooling_type(LlamaPoolingType::None)
+            .with_no_perf(true)
             .with_n_threads(threads as i32)
             .with_n_threads_batch(threads as i32);
-        Ok(Self { model, context: model.new_context(backend, settings)?, length: 0 })
-    }
-}
-
-impl Engine for Llama {
-    fn reset(&mut self) {
-        // Dropping the cells is enough; `clear_kv_cache` would also zero the whole buffer.
-        if self.context.kv_cache_seq_rm(0, None, None).is_err() {
-            self.context.clear_kv_cache();
-        }
-        self.length = 0;
+        Ok(Self { model, context: model.new_context(backend, settings)?, head, start: Vec::new(), length: 0 })
     }
 
-    fn forward(&mut self, feeds: &[Vec<u32>]) -> Result<Vec<Vec<f32>>> {
-        let [ids] = feeds else { bail!("llama.cpp is fed one row at a time") };
-        let mut batch = LlamaBatch::new(ids.len(), 1);
+    fn feed(&mut self, ids: &[u32], wanted: impl Fn(usize) -> bool) -> Result<()> {
         // llama.cpp aborts the process on a batch larger than it was set up for.
         ensure!(
             ids.len() <= self.context.n_batch() as usize,
             "the prompt is longer than the model's context"
         );
+        let mut batch = LlamaBatch::new(ids.len(), 1);
         for (index, id) in ids.iter().enumerate() {
-            batch.add(LlamaToken(*id as i32), (self.length + index) as i32, &[0], index + 1 == ids.len())?;
+            batch.add(LlamaToken(*id as i32), (self.length + index) as i32, &[0], wanted(index))?;
         }
-        self.context.decode(&mut batch)?;
         self.length += ids.len();
-        Ok(vec![self.context.get_logits_ith(batch.n_tokens() - 1).to_vec()])
+        Ok(self.context.decode(&mut batch)?)
+    }
+}
+
+impl Engine for Llama {
+    fn begin(&mut self, start: &[u32]) -> Result<()> {
+        self.length = if self.start == start { start.len() } else { 0 };
+        // Dropping the cells is enough; `clear_kv_cache` would also zero the whole buffer.
+        if self.context.kv_cache_seq_rm(0, Some(self.length as u32), None).is_err() {
+            self.context.clear_kv_cache();
+            self.length = 0;
+        }
+        if self.length < start.len() {
+            self.start.clear();
+            self.feed(start, |_| false)?;
+        }
+        self.start = start.to_vec();
+        Ok(())
+    }
+
+    fn forward(&mut self, feeds: &[Vec<u32>]) -> Result<Vec<Vec<f32>>> {
+        let [ids] = feeds else { bail!("llama.cpp is fed one row at a time") };
+        self.feed(ids, |index| index + 1 == ids.len())?;
+        Ok(vec![self.context.get_logits_ith(ids.len() as i32 - 1).to_vec()])
+    }
+
+    fn score(&mut self, windows: &[&[u32]]) -> Result<Vec<Vec<f32>>> {
+        let [ids] = windows else { bail!("llama.cpp is fed one row at a time") };
+        self.begin(&[])?;
+        self.feed(ids, |_| true)?;
+        let head = self.head.as_ref().context("the bundle has no head")?;
+        let mut hidden = Matrix::zeros((0, head.architecture.hidden_size));
+        for place in head.read_from(ids.len()) {
+            hidden.push_row(self.context.embeddings_ith(place as i32)?.into())?;
+        }
+        Ok(vec![ops::download(head.classify(ops::upload(hidden, &head.device)))?.into_iter().collect()])
     }
 
     fn tokenize(&self, text: &str, stock: bool) -> Option<Vec<u32>> {
@@ -87,10 +120,11 @@ impl Engine for Llama {
     }
 }
 
-#[test]
-fn the_version_in_keys_and_evidence_is_the_one_linked() {
-    assert!(
-        include_str!("../../Cargo.lock")
-            .contains(&format!("name = \"llama-cpp-sys-2\"\nversion = \"{VERSION}\""))
-    );
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn the_version_in_keys_and_evidence_is_the_one_linked() {
+        let linked = format!("name = \"llama-cpp-sys-2\"\nversion = \"{}\"", super::VERSION);
+        assert!(include_str!("../../Cargo.lock").contains(&linked));
+    }
 }

@@ -11,11 +11,10 @@ use std::path::Path;
 use anyhow::{Context, Result};
 use burn::tensor::Device;
 
-use crate::export::Manifest;
+use crate::export::{HEAD_FILE, Manifest};
 use crate::model::{BurnEngine, Model, Transformer};
-use crate::recipe::{Decoding, Export};
-use crate::task::bpe::Bpe;
-use crate::task::{Engine, Reply, Task, Tokenizer};
+use crate::recipe::Export;
+use crate::task::{Engine, Reply, Task, Tokenizer, Vocab, Way};
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Runtime {
@@ -28,7 +27,7 @@ impl Runtime {
     pub fn of(export: Export) -> Self {
         match export {
             Export::OnnxInt8 | Export::OnnxF32 => Self::Onnx,
-            Export::GgufQ8 | Export::GgufF16 => Self::Llama,
+            Export::GgufQ8 | Export::GgufF16 | Export::GgufBf16 | Export::GgufQ4 => Self::Llama,
             Export::Safetensors => Self::Burn,
         }
     }
@@ -51,27 +50,37 @@ pub struct Predictor {
 impl Predictor {
     /// Reads nothing outside `bundle`.
     pub fn load(bundle: &Path, manifest: &Manifest, threads: usize) -> Result<Self> {
-        let tokenizer = Tokenizer::new(&Bpe::read(&bundle.join(Model::TOKENIZER))?)?;
         let file = bundle.join(&manifest.model_file);
         let load = || -> Result<Box<dyn Engine>> {
+            let shape = Model::read_architecture(bundle)?;
             Ok(match Runtime::of(manifest.export) {
-                Runtime::Onnx => {
-                    Box::new(onnx::Onnx::load(&file, &Model::read_architecture(bundle)?, threads)?)
+                Runtime::Onnx => Box::new(onnx::Onnx::load(&file, &shape, threads)?),
+                Runtime::Llama => {
+                    let read =
+                        |_| Model::read_slots(&shape, &bundle.join(HEAD_FILE), shape.classifier_slots());
+                    let head = manifest.separate_head.as_ref().map(read).transpose()?;
+                    let head = head.map(|weights| Transformer::new(&shape, weights, &Device::flex()));
+                    Box::new(llama::Llama::load(&file, head, manifest.spec.context, threads)?)
                 }
-                Runtime::Llama => Box::new(llama::Llama::load(&file, manifest.spec.context, threads)?),
                 Runtime::Burn => {
-                    let Model { architecture, weights, .. } = Model::load(bundle)?;
-                    Box::new(BurnEngine::new(Transformer::new(&architecture, &weights, &Device::flex())))
+                    let weights = Model::read_slots(&shape, &file, shape.slots())?;
+                    Box::new(BurnEngine::new(Transformer::new(&shape, weights, &Device::flex())))
                 }
             })
         };
-        let engine = load().with_context(|| format!("cannot load {}", file.display()))?;
-        Ok(Self { task: Task::new(manifest.spec.clone(), tokenizer)?, engine })
+        let read_task = || {
+            Task::new(manifest.spec.clone(), Tokenizer::new(&Vocab::read(&bundle.join(Model::TOKENIZER))?)?)
+        };
+        // The two take about as long, so side by side they halve the cold start.
+        let (task, engine) = std::thread::scope(|scope| {
+            let task = (threads > 1).then(|| scope.spawn(read_task));
+            let engine = load().with_context(|| format!("cannot load {}", file.display()));
+            (task.and_then(|thread| thread.join().ok()), engine)
+        });
+        Ok(Self { engine: engine?, task: task.unwrap_or_else(read_task)? })
     }
 
-    /// `prompt` indexes the manifest's prompts.
-    pub fn answer(&mut self, text: &str, prompt: usize, decoding: Decoding) -> Result<Reply> {
-        let prompt = self.task.spec.prompts.get(prompt).context("the bundle has no such prompt")?;
-        self.task.answer(self.engine.as_mut(), &[text], prompt, decoding)?.pop().context("no reply")
+    pub fn answer(&mut self, text: &str, way: Way) -> Result<Reply> {
+        self.task.answer(self.engine.as_mut(), &[text], way)?.pop().context("no reply")
     }
 }

@@ -4,18 +4,24 @@ use std::path::Path;
 
 use anyhow::{Context, Result, anyhow, bail};
 use ndarray::{Array2, Array4};
-use ort::session::Session;
+use ort::logging::LogLevel;
+use ort::session::builder::GraphOptimizationLevel;
+use ort::session::{Session, SessionInputValue};
 use ort::value::{DynValue, Tensor};
 
 use super::onnx_library;
+use crate::export::onnx::LOGITS_TO_KEEP;
 use crate::model::Architecture;
 use crate::task::Engine;
 
 pub struct Onnx {
     session: Session,
-    /// `LAYER.key` and `LAYER.value` for each layer.
-    cache_names: Vec<String>,
-    empty_cache: Array4<f32>,
+    shape: Architecture,
+    /// For each layer's keys and values, the input's name and the output's.
+    cache_names: Vec<(String, String)>,
+    /// The tokens that every sequence starts with, and the cache of them alone.
+    start: Option<(Vec<u32>, Vec<DynValue>)>,
+    /// Empty while the sequence is no more than its start.
     cache: Vec<DynValue>,
     length: usize,
 }
@@ -24,54 +30,87 @@ impl Onnx {
     pub fn load(file: &Path, shape: &Architecture, threads: usize) -> Result<Self> {
         let library = onnx_library::find(true)?;
         let environment = ort::init_from(&library.path)?.with_telemetry(false).build()?;
-        let mut builder = Session::builder(&environment)?
-            .with_intra_threads(threads)
+        // The graph is written fused. Every request has another length, so a plan of its memory is of no use.
+        let mut builder = (Session::builder(&environment)?.with_intra_threads(threads))
+            .and_then(|builder| builder.with_optimization_level(GraphOptimizationLevel::Disable))
+            .and_then(|builder| builder.with_memory_pattern(false))
+            .and_then(|builder| builder.with_log_level(LogLevel::Error))
             .map_err(|error| anyhow!("{error}"))?;
-        let names = |layer| [format!("{layer}.key"), format!("{layer}.value")];
+        let names = |layer| {
+            ["key", "value"]
+                .map(|what| (format!("past_key_values.{layer}.{what}"), format!("present.{layer}.{what}")))
+        };
         Ok(Self {
             session: builder.commit_from_file(file)?,
-            cache_names: (0..shape.num_hidden_layers).flat_map(names).collect(),
-            empty_cache: Array4::zeros((1, shape.num_key_value_heads, 0, shape.head_dim)),
+            shape: shape.clone(),
+            cache_names: (0..shape.layers.len()).flat_map(names).collect(),
+            start: None,
             cache: Vec::new(),
             length: 0,
         })
     }
 }
 
-fn row(values: impl Iterator<Item = i64>) -> Result<DynValue> {
+fn row(values: impl Iterator<Item = i64>) -> Result<SessionInputValue<'static>> {
     let values: Vec<i64> = values.collect();
-    Ok(Tensor::from_array(Array2::from_shape_vec((1, values.len()), values)?)?.into_dyn())
+    Ok(Tensor::from_array(Array2::from_shape_vec((1, values.len()), values)?)?.into())
+}
+
+/// The inputs that every graph takes. `length` counts the cached tokens too.
+fn inputs<'a>(ids: &[u32], length: usize) -> Result<Vec<(&'a str, SessionInputValue<'a>)>> {
+    Ok(vec![
+        ("input_ids", row(ids.iter().map(|id| i64::from(*id)))?),
+        ("attention_mask", row(std::iter::repeat_n(1, length))?),
+    ])
+}
+
+fn values(logits: Option<&DynValue>) -> Result<Vec<Vec<f32>>> {
+    Ok(vec![logits.context("the graph has no logits")?.try_extract_tensor::<f32>()?.1.to_vec()])
 }
 
 impl Engine for Onnx {
-    fn reset(&mut self) {
+    fn begin(&mut self, start: &[u32]) -> Result<()> {
+        if self.start.as_ref().is_none_or(|(ids, _)| ids != start) {
+            let empty = Array4::<f32>::zeros((1, self.shape.num_key_value_heads, 0, self.shape.head_dim));
+            let empty = self.cache_names.iter().map(|_| Ok(Tensor::from_array(empty.clone())?.into_dyn()));
+            (self.cache, self.length) = (empty.collect::<Result<_>>()?, 0);
+            if !start.is_empty() {
+                self.forward(&[start.to_vec()])?;
+            }
+            self.start = Some((start.to_vec(), std::mem::take(&mut self.cache)));
+        }
         self.cache.clear();
-        self.length = 0;
+        self.length = start.len();
+        Ok(())
     }
 
     fn forward(&mut self, feeds: &[Vec<u32>]) -> Result<Vec<Vec<f32>>> {
         let [ids] = feeds else { bail!("ONNX Runtime is fed one row at a time") };
         let positions = self.length as i64..(self.length + ids.len()) as i64;
         self.length += ids.len();
-        let mut inputs = vec![
-            ("input_ids".to_owned(), row(ids.iter().map(|id| i64::from(*id)))?),
-            ("attention_mask".to_owned(), row(std::iter::repeat_n(1, self.length))?),
-            ("position_ids".to_owned(), row(positions)?),
-        ];
-        let mut cache = std::mem::take(&mut self.cache).into_iter();
-        for name in &self.cache_names {
-            let past = cache
-                .next()
-                .map_or_else(|| Tensor::from_array(self.empty_cache.clone()).map(Tensor::into_dyn), Ok)?;
-            inputs.push((format!("past_key_values.{name}"), past));
-        }
+        let mut inputs = inputs(ids, self.length)?;
+        inputs.extend([
+            ("position_ids", row(positions)?),
+            (LOGITS_TO_KEEP, Tensor::from_array(ndarray::arr0(1_i64))?.into()),
+        ]);
+        let own = std::mem::take(&mut self.cache);
+        let past = self.start.as_ref().filter(|_| own.is_empty()).map_or(&own, |(_, cache)| cache);
+        inputs
+            .extend(self.cache_names.iter().zip(past).map(|((name, _), past)| (name.as_str(), past.into())));
         let mut outputs = self.session.run(inputs)?;
-        let mut take =
-            |name: &str| outputs.remove(name).with_context(|| format!("the graph has no output {name}"));
-        self.cache =
-            self.cache_names.iter().map(|name| take(&format!("present.{name}"))).collect::<Result<_>>()?;
-        let logits = take("logits")?;
-        let (_, logits) = logits.try_extract_tensor::<f32>()?;
-        Ok(vec![logits[logits.len() - logits.len() / ids.len()..].to_vec()])
+        let present = |(_, name): &(String, String)| {
+            outputs.remove(name).with_context(|| format!("the graph has no output {name}"))
+        };
+        self.cache = self.cache_names.iter().map(present).collect::<Result<_>>()?;
+        values(outputs.get("logits"))
+    }
+
+    fn score(&mut self, windows: &[&[u32]]) -> Result<Vec<Vec<f32>>> {
+        let [ids] = windows else { bail!("ONNX Runtime is fed one row at a time") };
+        let mut inputs = inputs(ids, ids.len())?;
+        if self.shape.takes_token_types() {
+            inputs.push(("token_type_ids", row(ids.iter().map(|_| 0))?));
+        }
+        values(self.session.run(inputs)?.get("logits"))
     }
 }

@@ -15,16 +15,14 @@ use serde_json::json;
 
 use super::{Predictor, host};
 use crate::export::Manifest;
-use crate::recipe::Decoding;
-use crate::task::Reply;
+use crate::task::{Reply, Way};
 
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 enum Request {
     Answer {
         text: String,
-        prompt: usize,
-        decoding: Decoding,
+        way: Way,
     },
     TokenMismatch {
         text: String,
@@ -32,6 +30,9 @@ enum Request {
     },
     /// The logits after each of these runs of ids, fed in turn, for comparison with other tools.
     Logits(Vec<Vec<u32>>),
+    /// A head's logits for these ids, and a text's ids, for the same purpose.
+    Scores(Vec<u32>),
+    Ids(String),
     PeakRss,
 }
 
@@ -39,27 +40,22 @@ enum Request {
 pub fn serve(bundle: &Path, threads: usize) -> Result<()> {
     let mut predictor = Predictor::load(bundle, &Manifest::read(bundle)?, threads)?;
     for line in std::io::stdin().lines() {
+        let Predictor { task, engine } = &mut predictor;
         let response = match serde_json::from_str(&line?)? {
-            Request::Answer { text, prompt, decoding } => json!(predictor.answer(&text, prompt, decoding)?),
+            Request::Answer { text, way } => json!(predictor.answer(&text, way)?),
             Request::TokenMismatch { text, prompt } => {
-                let prompt =
-                    predictor.task.spec.prompts.get(prompt).context("the bundle has no such prompt")?;
-                json!(
-                    predictor
-                        .task
-                        .check_tokens(predictor.engine.as_ref(), &text, prompt)
-                        .err()
-                        .map(|error| error.to_string())
-                )
+                json!(task.check_tokens(engine.as_ref(), &text, prompt).err().map(|error| error.to_string()))
             }
             Request::Logits(runs) => {
-                predictor.engine.reset();
+                engine.begin(&[])?;
                 json!(
-                    runs.into_iter()
-                        .map(|ids| predictor.engine.forward(&[ids]))
-                        .collect::<Result<Vec<_>>>()?
-                        .concat()
+                    runs.into_iter().map(|ids| engine.forward(&[ids])).collect::<Result<Vec<_>>>()?.concat()
                 )
+            }
+            Request::Scores(ids) => json!(engine.score(&[&ids])?.concat()),
+            Request::Ids(text) => {
+                let ours = task.tokenizer.framed(&task.tokenizer.encode(&text)?);
+                json!({"ours": ours, "runtime": engine.tokenize(&text, true)})
             }
             Request::PeakRss => json!(host::peak_rss_mib()),
         };
@@ -97,8 +93,8 @@ impl Worker {
         Ok(Self { child, requests, responses, stderr, timeout })
     }
 
-    pub fn answer(&mut self, text: &str, prompt: usize, decoding: Decoding) -> Result<Reply> {
-        self.call(Request::Answer { text: text.into(), prompt, decoding })
+    pub fn answer(&mut self, text: &str, way: Way) -> Result<Reply> {
+        self.call(Request::Answer { text: text.into(), way })
     }
 
     /// How the runtime's own tokenizer differs from ours on this text, if it does.

@@ -25,7 +25,10 @@ pub struct Client {
 
 impl Client {
     pub fn new(token: Option<String>, head_timeout: Duration, body_timeout: Duration) -> Self {
-        #[allow(deprecated, reason = "ring lacks only post-quantum key exchange, and is far quicker to build")]
+        #[allow(
+            deprecated,
+            reason = "ring lacks only post-quantum key exchange, and is far quicker to build"
+        )]
         let tls = TlsConfig::builder()
             .root_certs(RootCerts::PlatformVerifier)
             .unversioned_rustls_crypto_provider(Arc::new(rustls::crypto::ring::default_provider()))

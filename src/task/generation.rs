@@ -29,27 +29,28 @@ enum State<'a> {
 }
 
 impl<'a> Generation<'a> {
-    pub fn new(task: &'a Task, prompt: Vec<u32>, text: &str, cut: bool, decoding: Decoding) -> Self {
+    /// `prompt` is what the engine has yet to see of the `reply`'s prompt.
+    pub fn new(task: &'a Task, prompt: Vec<u32>, text: &str, reply: Reply, decoding: Decoding) -> Self {
         let mut generation = Self {
             task,
             written: Vec::new(),
-            room: task.spec.max_answer.min(task.spec.context.saturating_sub(prompt.len())),
+            room: task.spec.max_answer.min(task.spec.context.saturating_sub(reply.prompt_tokens)),
             state: State::Free,
             probability: 1.0,
-            reply: Reply { prompt_tokens: prompt.len(), truncated: cut, ..Reply::default() },
+            reply,
             pending: prompt,
         };
         match (decoding, &task.spec.schema) {
             (Decoding::Free, _) => {}
             (_, Schema::Fields { fields }) => {
                 let grammar = Grammar::new(fields, text);
-                let cursor = grammar.start();
+                let cursor = generation.force(&grammar, grammar.start(), &task.answer_tokens.open);
                 generation.state = State::Json(grammar, cursor);
             }
-            (_, Schema::Label { .. }) => generation.offer(&task.labels.first, 0),
+            (_, Schema::Label { .. }) => generation.offer(&task.answer_tokens.first, 0),
             (_, Schema::Labels { .. }) => {
-                task.labels.open.iter().for_each(|id| generation.write(*id));
-                generation.offer(&task.labels.first, 0);
+                task.answer_tokens.open.iter().for_each(|id| generation.write(*id));
+                generation.offer(&task.answer_tokens.first, 0);
             }
         }
         generation
@@ -83,13 +84,17 @@ impl<'a> Generation<'a> {
         match std::mem::replace(&mut self.state, State::Done) {
             State::Free => {
                 let id = self.likeliest(logits, every());
-                if id != tokenizer.eos {
+                if id != self.task.answer_tokens.eos {
                     ensure!(self.room > 1, "the answer did not end");
                     self.write(id);
                     self.state = State::Free;
                 }
             }
             State::Choosing(mut ways) => {
+                if self.task.has_label_tokens() {
+                    self.reply.logits =
+                        vec![(0, ways.iter().map(|(_, rest)| logits[rest[0] as usize]).collect())];
+                }
                 let mut next: Vec<u32> = ways.iter().map(|(_, rest)| rest[0]).collect();
                 next.sort_unstable();
                 next.dedup();
@@ -111,7 +116,9 @@ impl<'a> Generation<'a> {
                 let (id, next) = follow(argmax(logits, every()))
                     .or_else(ranked)
                     .context("no token can continue the answer")?;
+                self.probability *= share(logits, every(), id);
                 self.write(id);
+                let next = self.force(&grammar, next.clone(), self.rest_of_key(&grammar, &next));
                 if self.room == 0 && !next.is_done() {
                     self.written.extend(grammar.closing(&next));
                     self.reply.truncated = true;
@@ -124,11 +131,34 @@ impl<'a> Generation<'a> {
         Ok(())
     }
 
+    /// The tokens that come next in every key that can still stand here, as they were taught.
+    fn rest_of_key(&self, grammar: &Grammar, cursor: &Cursor) -> &'a [u32] {
+        let (task, (fields, typed)) = (self.task, grammar.keys_ahead(cursor).unwrap_or_default());
+        let rest = |field: usize| {
+            let (mut rest, mut passed) = (task.answer_tokens.keys[field].as_slice(), 0);
+            while passed < typed {
+                passed += task.tokenizer.spelling(*rest.split_off_first()?).len();
+            }
+            (passed == typed).then_some(rest)
+        };
+        let common = |a: &'a [u32], b: &[u32]| &a[..a.iter().zip(b).take_while(|(a, b)| a == b).count()];
+        fields.into_iter().map(|field| rest(field).unwrap_or_default()).reduce(common).unwrap_or_default()
+    }
+
+    /// Writes tokens without asking the model, which then reads them all in one pass.
+    fn force(&mut self, grammar: &Grammar, mut cursor: Cursor, ids: &[u32]) -> Cursor {
+        for id in ids.iter().take(self.room) {
+            let Some(next) = grammar.follow(&cursor, self.task.tokenizer.spelling(*id)) else { break };
+            self.write(*id);
+            cursor = next;
+        }
+        cursor
+    }
+
     /// Chooses among `allowed`, and multiplies the answer's probability by the choice's share of them.
     fn likeliest(&mut self, logits: &[f32], allowed: impl Iterator<Item = u32> + Clone) -> u32 {
         let best = argmax(logits, allowed.clone());
-        self.probability /=
-            allowed.map(|id| f64::from((logits[id as usize] - logits[best as usize]).exp())).sum::<f64>();
+        self.probability *= share(logits, allowed, best);
         best
     }
 
@@ -137,7 +167,7 @@ impl<'a> Generation<'a> {
         let fitting = labels.iter().enumerate().skip(from).filter(|(_, ids)| ids.len() <= self.room);
         let mut ways: Vec<_> = fitting.map(|(label, ids)| (Some(label), ids.as_slice())).collect();
         if matches!(self.task.spec.schema, Schema::Labels { .. }) {
-            ways.push((None, &self.task.labels.close));
+            ways.push((None, &self.task.answer_tokens.close));
         }
         self.settle(ways);
     }
@@ -155,14 +185,14 @@ impl<'a> Generation<'a> {
         self.state = State::Done;
         if let (Schema::Labels { labels }, [(Some(label), _)]) = (&self.task.spec.schema, &ways[..]) {
             self.reply.scores.insert(labels[*label].clone(), std::mem::replace(&mut self.probability, 1.0));
-            self.offer(&self.task.labels.further, label + 1);
+            self.offer(&self.task.answer_tokens.further, label + 1);
         }
     }
 
     fn write(&mut self, id: u32) {
         self.pending.push(id);
         self.room = self.room.saturating_sub(1);
-        if id != self.task.tokenizer.eos {
+        if id != self.task.answer_tokens.eos {
             self.written.extend(self.task.tokenizer.spelling(id));
         }
     }
@@ -174,10 +204,12 @@ impl<'a> Generation<'a> {
             reply.answer =
                 std::str::from_utf8(&written).ok().and_then(|output| task.spec.schema.parse(output));
         }
+        reply.confidence = Some(reply.scores.values().copied().fold(probability, f64::min));
         reply.output = String::from_utf8_lossy(&written).into_owned();
         match &reply.answer {
             Some(crate::data::Answer::Label(label)) => {
-                reply.scores = BTreeMap::from([(label.clone(), probability)])
+                reply.scores = BTreeMap::from([(label.clone(), probability)]);
+                reply.abstained = task.spec.abstain.is_some_and(|least| probability < least);
             }
             None if reply.error.is_none() => {
                 reply.error = Some(format!("the reply is malformed: {:?}", reply.output));
@@ -186,6 +218,12 @@ impl<'a> Generation<'a> {
         }
         reply
     }
+}
+
+/// The probability of `chosen` among `allowed`. Tokens far behind it add nothing, and are not worth an exponential.
+fn share(logits: &[f32], allowed: impl Iterator<Item = u32>, chosen: u32) -> f64 {
+    let gaps = allowed.map(|id| logits[id as usize] - logits[chosen as usize]).filter(|gap| *gap > -16.0);
+    gaps.map(|gap| f64::from(gap.exp())).sum::<f64>().recip()
 }
 
 /// The first of equals, as in other runtimes.

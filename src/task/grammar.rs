@@ -1,12 +1,12 @@
 //! The JSON that constrained decoding may write, as an automaton over bytes, so that it holds for any way of
 //! cutting the answer into tokens. Every state that it can reach can still be completed.
 
-use super::schema::{FieldRule, Listed, Values, ends_word, quoted, starts_word};
+use super::schema::{FieldRule, Listed, Values, ends_word, key, quoted, starts_word};
 
 /// The fields of a task, and one text to copy from.
 pub struct Grammar<'a> {
     rules: &'a [FieldRule],
-    /// `"name": ` for each rule.
+    /// `"name":` for each rule.
     keys: Vec<Vec<u8>>,
     /// The text as it would stand inside a JSON string.
     escaped: Vec<u8>,
@@ -40,7 +40,6 @@ enum State {
         empty: bool,
     },
     AfterValue,
-    AfterComma,
     Done,
 }
 
@@ -56,7 +55,7 @@ impl<'a> Grammar<'a> {
             ends.resize(escaped.len(), Values::Free);
             ends.push(narrowest(ends_word(text, at + character.len_utf8())));
         }
-        let keys = rules.iter().map(|rule| format!("{}: ", quoted(&rule.name)).into_bytes()).collect();
+        let keys = rules.iter().map(|rule| key(&rule.name).into_bytes()).collect();
         Self { rules, keys, escaped, starts, ends }
     }
 
@@ -75,6 +74,15 @@ impl<'a> Grammar<'a> {
             cursor.state = self.step(&mut cursor, state, *byte)?;
         }
         Some(cursor)
+    }
+
+    /// Where a key must come or has been begun: the fields that it can be, and how many of its bytes are written.
+    pub fn keys_ahead(&self, cursor: &Cursor) -> Option<(Vec<usize>, usize)> {
+        let State::Key { typed, may_close: false } = &cursor.state else { return None };
+        Some((
+            cursor.open.iter().copied().filter(|field| self.keys[*field].starts_with(typed)).collect(),
+            typed.len(),
+        ))
     }
 
     /// A short way to the end, for an answer that has run out of room.
@@ -124,9 +132,10 @@ impl<'a> Grammar<'a> {
                 State::AfterValue
             }
             (State::AfterValue, b'}') if !cursor.in_list => State::Done,
-            (State::AfterValue, b',') if cursor.in_list || !cursor.open.is_empty() => State::AfterComma,
-            (State::AfterComma, b' ') if cursor.in_list => State::Value,
-            (State::AfterComma, b' ') => State::Key { typed: Vec::new(), may_close: false },
+            (State::AfterValue, b',') if cursor.in_list => State::Value,
+            (State::AfterValue, b',') if !cursor.open.is_empty() => {
+                State::Key { typed: Vec::new(), may_close: false }
+            }
             _ => return None,
         })
     }
@@ -197,20 +206,20 @@ mod tests {
             |json: &str| grammar.follow(&grammar.start(), json.as_bytes()).is_some_and(|end| end.is_done());
         for json in [
             "{}",
-            r#"{"item": ["\"lamp\\2\"", "rug"], "city": "São Paulo"}"#,
-            r#"{"city2": ["ão P"], "note": "any \"thing\"\u001f é"}"#,
+            r#"{"item":["\"lamp\\2\"","rug"],"city":"São Paulo"}"#,
+            r#"{"city2":["ão P"],"note":"any \"thing\"\u001f é"}"#,
         ] {
             assert!(allowed(json), "{json}");
         }
         for json in [
-            r#"{"town": "São Paulo"}"#,
-            r#"{"city": "Oslo"}"#,
-            r#"{"city": "São P"}"#,
-            r#"{"city": ""}"#,
-            r#"{"city": ["São"]}"#,
-            r#"{"city2": "São"}"#,
-            r#"{"city": "São", "city": "Paulo"}"#,
-            r#"{"city": "São", }"#,
+            r#"{"town":"São Paulo"}"#,
+            r#"{"city":"Oslo"}"#,
+            r#"{"city":"São P"}"#,
+            r#"{"city":""}"#,
+            r#"{"city":["São"]}"#,
+            r#"{"city2":"São"}"#,
+            r#"{"city":"São","city":"Paulo"}"#,
+            r#"{"city":"São",}"#,
         ] {
             assert!(!allowed(json), "{json}");
         }

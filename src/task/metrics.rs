@@ -5,7 +5,7 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
-use super::statistics;
+use super::{Reply, statistics};
 use crate::data::{Answer, Row};
 
 /// Labels, or (field, value) pairs: given and right, given and wrong, and not given.
@@ -67,6 +67,13 @@ pub struct Metrics {
     pub interval_high: f64,
     /// The main metric of always giving the training set's commonest answer.
     pub majority: f64,
+    /// Expected calibration error: the mean gap between labels' scores and how often they are right, in 15 bins.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub ece: Option<f64>,
+    /// The share of rows on which the model did not abstain, and the main metric on those.
+    pub coverage: f64,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub covered_accuracy: Option<f64>,
     pub malformed: usize,
     pub rows: usize,
     /// Rows whose text also stands in the training set.
@@ -90,31 +97,45 @@ pub struct Gold {
     pub rows: Vec<Row>,
 }
 
-/// One row's counts, by label or field.
+/// One row's counts, by label or field. Where both answers have offsets, those must be right too.
 fn tally<'a>(gold: &'a Answer, given: Option<&'a Answer>) -> Vec<(&'a str, Counts)> {
-    let mut unmatched = gold.items();
+    let mut unmatched = gold.placed_items();
     let mut counts = Vec::new();
-    for item in given.map(Answer::items).unwrap_or_default() {
-        let hit =
-            unmatched.iter().position(|wanted| *wanted == item).map(|at| unmatched.swap_remove(at)).is_some();
+    for item in given.map(Answer::placed_items).unwrap_or_default() {
+        let fits = |wanted: &(_, _, Option<usize>)| {
+            (wanted.0, wanted.1, wanted.2.or(item.2)) == (item.0, item.1, item.2.or(wanted.2))
+        };
+        let hit = unmatched.iter().position(fits).map(|at| unmatched.swap_remove(at)).is_some();
         counts.push((item.0, Counts { hits: hit.into(), extra: (!hit).into(), missed: 0 }));
     }
-    counts.extend(unmatched.into_iter().map(|(name, _)| (name, Counts { missed: 1, ..Counts::default() })));
+    counts.extend(unmatched.into_iter().map(|(name, ..)| (name, Counts { missed: 1, ..Counts::default() })));
     counts
 }
 
 /// Each gold row's counts. Where `given` has no answer, or has run out, the row also earns one wrong item.
-pub fn counts(rows: &[Row], given: &[Option<Answer>]) -> Vec<Counts> {
+pub fn counts(rows: &[Row], given: &[Reply]) -> Vec<Counts> {
     let count = |(index, row): (usize, &Row)| {
-        let given = given.get(index).and_then(Option::as_ref);
+        let given = given.get(index).and_then(Reply::given);
         let penalty = Counts { extra: given.is_none().into(), ..Counts::default() };
         tally(&row.answer, given).into_iter().map(|(_, counts)| counts).sum::<Counts>() + penalty
     };
     rows.iter().enumerate().map(count).collect()
 }
 
-pub fn main_score(rows: &[Row], given: &[Option<Answer>]) -> f64 {
+pub fn main_score(rows: &[Row], given: &[Reply]) -> f64 {
     counts(rows, given).into_iter().sum::<Counts>().f1()
+}
+
+fn calibration_error(rows: &[Row], given: &[Reply]) -> Option<f64> {
+    let (mut gaps, mut count) = ([0.0; 15], 0);
+    for (row, reply) in rows.iter().zip(given) {
+        for (label, score) in &reply.scores {
+            let right = row.answer.items().iter().any(|(name, _)| name == label);
+            gaps[((score * 15.0) as usize).min(14)] += score - f64::from(right);
+            count += 1;
+        }
+    }
+    (count > 0).then(|| gaps.map(f64::abs).iter().sum::<f64>() / f64::from(count))
 }
 
 impl Gold {
@@ -125,17 +146,18 @@ impl Gold {
         }
         let commonest =
             tallies.into_values().max_by_key(|(count, _)| *count).map(|(_, answer)| answer.clone());
-        Self { majority: main_score(&rows, &vec![commonest; rows.len()]), overlap, rows }
+        let always = Reply { answer: commonest, ..Reply::default() };
+        Self { majority: main_score(&rows, &vec![always; rows.len()]), overlap, rows }
     }
 
     pub fn texts(&self) -> Vec<&str> {
         self.rows.iter().map(|row| row.text.as_str()).collect()
     }
 
-    pub fn score(&self, given: &[Option<Answer>]) -> Metrics {
+    pub fn score(&self, given: &[Reply]) -> Metrics {
         let mut per_label: BTreeMap<&str, Counts> = BTreeMap::new();
         for (index, row) in self.rows.iter().enumerate() {
-            for (name, counts) in tally(&row.answer, given.get(index).and_then(Option::as_ref)) {
+            for (name, counts) in tally(&row.answer, given.get(index).and_then(Reply::given)) {
                 let total = per_label.entry(name).or_default();
                 *total = *total + counts;
             }
@@ -145,6 +167,8 @@ impl Gold {
         let one_label = self.rows.iter().all(|row| matches!(row.answer, Answer::Label(_)));
         let (interval_low, interval_high) =
             if one_label { statistics::wilson(total.f1, rows) } else { statistics::bootstrap(&each) };
+        let covered = rows - given.iter().take(rows).filter(|reply| reply.abstained).count();
+        let right = each.iter().filter(|counts| counts.extra + counts.missed == 0).count();
         Metrics {
             accuracy: one_label.then_some(total.f1),
             micro_f1: (!one_label).then_some(total.f1),
@@ -152,11 +176,14 @@ impl Gold {
                 / per_label.len().max(1) as f64,
             precision: total.precision,
             recall: total.recall,
-            exact_match: share(each.iter().filter(|counts| counts.extra + counts.missed == 0).count(), rows),
+            exact_match: share(right, rows),
             interval_low,
             interval_high,
             majority: self.majority,
-            malformed: rows - given.iter().take(rows).flatten().count(),
+            ece: calibration_error(&self.rows, given),
+            coverage: share(covered, rows),
+            covered_accuracy: (one_label && covered > 0).then(|| share(right, covered)),
+            malformed: rows - given.iter().take(rows).filter(|reply| reply.answer.is_some()).count(),
             rows,
             overlap: self.overlap,
             per_label: per_label
@@ -201,6 +228,12 @@ impl fmt::Display for Metrics {
             "{name} {value:.4} (95%: {interval_low:.3} to {interval_high:.3}; majority {majority:.3}), "
         )?;
         write!(f, "macro_f1 {macro_f1:.4}, {malformed} malformed of {rows} rows")?;
+        if let Some(ece) = self.ece {
+            write!(f, ", ece {ece:.3}")?;
+        }
+        if let (true, Some(accuracy)) = (self.coverage < 1.0, self.covered_accuracy) {
+            write!(f, ", coverage {:.3} with accuracy {accuracy:.4}", self.coverage)?;
+        }
         if self.overlap > 0 {
             write!(f, ", {} also in training", self.overlap)?;
         }
@@ -223,7 +256,8 @@ mod tests {
     fn rule_3_failed_and_missing_replies_are_wrong() {
         let label = |name: &str| Answer::Label(name.into());
         let gold = gold(["a", "a", "a", "b", "c"].map(label).into());
-        let metrics = gold.score(&[Some(label("a")), None, Some(label("b")), Some(label("b"))]);
+        let metrics =
+            gold.score(&[Some(label("a")), None, Some(label("b")), Some(label("b"))].map(Reply::from));
         assert_eq!(
             (metrics.accuracy, metrics.malformed, metrics.rows, metrics.majority),
             (Some(0.4), 2, 5, 0.6)
@@ -237,11 +271,11 @@ mod tests {
             Answer::Fields(vec![Field {
                 name: "item".into(),
                 values: values.iter().map(|v| v.to_string()).collect(),
-                list: true,
+                ..Field::default()
             }])
         };
         let gold = gold(vec![items(&["x", "x", "y"]), Answer::Fields(Vec::new())]);
-        let given = |second| [Some(items(&["y", "y", "x"])), second];
+        let given = |second| [Some(items(&["y", "y", "x"])), second].map(Reply::from);
         assert_eq!(gold.score(&given(Some(Answer::Fields(Vec::new())))).micro_f1, Some(4.0 / 6.0));
         assert_eq!(gold.score(&given(None)).micro_f1, Some(4.0 / 7.0));
     }

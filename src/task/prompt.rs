@@ -25,11 +25,6 @@ pub struct Prompt {
     pub template: String,
 }
 
-pub enum Piece {
-    Control(u32),
-    Text(String),
-}
-
 impl Prompt {
     pub fn new(format: Format) -> Self {
         let template = match format {
@@ -45,30 +40,32 @@ impl Prompt {
     }
 
     /// The template is cut at its control tokens before the text goes in, so the text cannot add any.
-    pub fn pieces(&self, tokenizer: &Tokenizer, text: &str) -> Vec<Piece> {
-        let mut pieces: Vec<Piece> = tokenizer.bos.map(Piece::Control).into_iter().collect();
+    pub fn join(
+        &self,
+        tokenizer: &Tokenizer,
+        text: &str,
+        encode: impl Fn(&str) -> Result<Vec<u32>>,
+    ) -> Result<Vec<u32>> {
+        let mut ids: Vec<u32> = tokenizer.before.into_iter().collect();
         for (turn, body) in self.template.split(TURN_START).enumerate() {
-            pieces.extend((turn > 0).then_some(Piece::Control(tokenizer.turn_start)));
+            ids.extend((turn > 0).then(|| tokenizer.marker(TURN_START)).transpose()?);
             for (part, plain) in body.split(TURN_END).enumerate() {
-                pieces.extend((part > 0).then_some(Piece::Control(tokenizer.eos)));
-                pieces.extend((!plain.is_empty()).then(|| Piece::Text(plain.replace("{text}", text))));
+                ids.extend((part > 0).then(|| tokenizer.marker(TURN_END)).transpose()?);
+                if !plain.is_empty() {
+                    ids.extend(encode(&plain.replace("{text}", text))?);
+                }
             }
         }
-        pieces
+        Ok(ids)
     }
 
     pub fn ids(&self, tokenizer: &Tokenizer, text: &str) -> Result<Vec<u32>> {
-        join(self.pieces(tokenizer, text), |plain| tokenizer.encode(plain))
+        self.join(tokenizer, text, |plain| tokenizer.encode(plain))
     }
-}
 
-pub fn join(pieces: Vec<Piece>, encode: impl Fn(&str) -> Result<Vec<u32>>) -> Result<Vec<u32>> {
-    let mut ids = Vec::new();
-    for piece in pieces {
-        match piece {
-            Piece::Control(id) => ids.push(id),
-            Piece::Text(plain) => ids.extend(encode(&plain)?),
-        }
+    /// The ids before the text's first.
+    pub fn start(&self, tokenizer: &Tokenizer) -> Result<Vec<u32>> {
+        let (one, other) = (self.ids(tokenizer, "a")?, self.ids(tokenizer, "1")?);
+        Ok(one.iter().zip(other).take_while(|(a, b)| *a == b).map(|(id, _)| *id).collect())
     }
-    Ok(ids)
 }

@@ -43,6 +43,16 @@ pub enum Listed {
     Always,
 }
 
+/// A stretch of an answer that is tokenized on its own.
+pub enum Phrase {
+    Fixed(String),
+    /// An opening quote and a value. `spaced` unless, in the text, something other than a space precedes it.
+    Value {
+        text: String,
+        spaced: bool,
+    },
+}
+
 impl Schema {
     pub fn learn(rows: &[Row]) -> Self {
         let labels = || {
@@ -69,31 +79,62 @@ impl Schema {
         fields.iter().find(|rule| rule.name == name)
     }
 
-    fn is_list(&self, field: &Field) -> bool {
+    pub fn is_list(&self, field: &Field) -> bool {
         field.values.len() > 1 || self.rule(&field.name).is_some_and(|rule| rule.list == Listed::Always)
     }
 
-    /// The answer as the model is taught to write it, in pieces that are tokenized one by one. Fields and
-    /// values come in the order of the text, which a small model copies best.
-    pub fn spell(&self, text: &str, answer: &Answer) -> Vec<String> {
-        match answer {
-            Answer::Label(label) => vec![label.clone()],
-            Answer::Labels(labels) => {
-                let items = labels.iter().enumerate().map(|(at, label)| list_item(label, at == 0));
-                ["[".to_owned()].into_iter().chain(items).chain(["]".to_owned()]).collect()
+    /// Every fixed part that an answer can have, but for single characters.
+    pub fn phrases(&self) -> Vec<String> {
+        let names = self.names().into_iter();
+        match self {
+            Self::Label { labels } => labels.clone(),
+            Self::Labels { .. } => names.map(quoted).collect(),
+            Self::Fields { .. } => {
+                names.map(key).chain(["\",", "\"}", "\"],", "\"]}"].map(String::from)).collect()
             }
+        }
+    }
+
+    /// The answer as the model is taught to write it. Fields and values come in the order of the text, which a
+    /// small model copies best.
+    pub fn spell(&self, text: &str, answer: &Answer) -> Vec<Phrase> {
+        let fixed = |text: &str| Phrase::Fixed(text.into());
+        match answer {
+            Answer::Label(label) => vec![fixed(label)],
+            Answer::Labels(labels) => {
+                let items = labels.iter().flat_map(|label| [fixed(","), fixed(&quoted(label))]).skip(1);
+                [fixed("[")].into_iter().chain(items).chain([fixed("]")]).collect()
+            }
+            Answer::Fields(fields) if fields.is_empty() => vec![fixed("{"), fixed("}")],
             Answer::Fields(fields) => {
-                let position = |value: &str| locate(text, value).map_or(usize::MAX, |range| range.start);
+                let places = places(text, answer);
+                let start = |name: &str, value: &str| {
+                    let place = places.iter().find(|place| (place.0, place.1) == (name, value));
+                    place.map_or(usize::MAX, |place| place.2.start)
+                };
                 let mut fields = fields.clone();
-                fields.iter_mut().for_each(|field| field.values.sort_by_key(|value| position(value)));
-                fields.sort_by_key(|field| (position(&field.values[0]), field.name.clone()));
-                let members = fields.iter().map(|field| {
-                    let values =
-                        field.values.iter().map(|value| quoted(value)).collect::<Vec<_>>().join(", ");
-                    let values = if self.is_list(field) { format!("[{values}]") } else { values };
-                    format!("{}: {values}", quoted(&field.name))
-                });
-                vec![format!("{{{}}}", members.collect::<Vec<_>>().join(", "))]
+                fields
+                    .iter_mut()
+                    .for_each(|field| field.values.sort_by_key(|value| start(&field.name, value)));
+                fields.sort_by_key(|field| (start(&field.name, &field.values[0]), field.name.clone()));
+                let mut phrases = vec![fixed("{")];
+                for (number, field) in (1..).zip(&fields) {
+                    phrases.push(fixed(&key(&field.name)));
+                    phrases.extend(self.is_list(field).then(|| fixed("[")));
+                    for (at, value) in field.values.iter().enumerate() {
+                        let spaced = text
+                            .get(..start(&field.name, value))
+                            .is_none_or(|before| before.is_empty() || before.ends_with(' '));
+                        phrases.extend((at > 0).then(|| fixed("\",")));
+                        phrases.push(Phrase::Value { text: value.clone(), spaced });
+                    }
+                    let bracket = if self.is_list(field) { "]" } else { "" };
+                    phrases.push(fixed(&format!(
+                        "\"{bracket}{}",
+                        if number == fields.len() { '}' } else { ',' }
+                    )));
+                }
+                phrases
             }
         }
     }
@@ -118,7 +159,7 @@ impl Schema {
                     } else {
                         serde_json::from_value(value).ok()?
                     };
-                    let field = Field { name, values, list: false };
+                    let field = Field { name, values, ..Field::default() };
                     fields.extend(
                         (!field.values.is_empty()).then(|| Field { list: self.is_list(&field), ..field }),
                     );
@@ -164,8 +205,28 @@ pub fn quoted(text: &str) -> String {
     Value::from(text).to_string()
 }
 
-pub fn list_item(label: &str, first: bool) -> String {
-    format!("{}{}", if first { "" } else { ", " }, quoted(label))
+pub fn key(name: &str) -> String {
+    quoted(name) + ":"
+}
+
+/// The field, the value and the bytes of each value that stands in the text. Without offsets, longer values
+/// choose first, and each takes the first place that is still free.
+pub fn places<'a>(text: &str, answer: &'a Answer) -> Vec<(&'a str, &'a str, Range<usize>)> {
+    let (mut items, mut found) = (answer.placed_items(), Vec::<(_, _, Range<usize>)>::new());
+    items.sort_by_key(|(_, value, _)| std::cmp::Reverse(value.len()));
+    for (name, value, start) in items.into_iter().filter(|(_, value, _)| !value.is_empty()) {
+        let choices = start.map_or_else(
+            || occurrences(text, value),
+            |start| std::iter::once(start..start + value.len()).collect(),
+        );
+        let free = |own: &&Range<usize>| {
+            found.iter().all(|(_, _, other)| other.end <= own.start || own.end <= other.start)
+        };
+        let chosen = choices.iter().find(free).or(choices.first()).cloned();
+        found.extend(chosen.map(|range| (name, value, range)));
+    }
+    found.sort_by_key(|(_, _, range)| range.start);
+    found
 }
 
 /// Where `value` stands in `text`, in bytes: as whole words, or failing that, anywhere.

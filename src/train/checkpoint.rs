@@ -6,7 +6,7 @@ use anyhow::{Context, Result};
 use serde::{Deserialize, Serialize};
 
 use super::optimizer::AdamW;
-use crate::model::{TensorFile, Transformer, Weights, write_tensors};
+use crate::model::{TensorFile, Tensors, Transformer, Weights, ops, write_tensors};
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct History {
@@ -14,6 +14,8 @@ pub struct History {
     pub losses: Vec<f32>,
     /// The validation score after each epoch.
     pub scores: Vec<f64>,
+    /// The seconds that each epoch took, validation included. A resumed one counts only its last part.
+    pub seconds: Vec<f64>,
 }
 
 impl History {
@@ -26,42 +28,54 @@ impl History {
 pub struct State {
     pub model: Transformer,
     pub optimizer: AdamW,
-    /// The weights of the best epoch so far.
+    /// The trained weights of the best epoch so far, unless that is the last.
     pub best: Weights,
     pub history: History,
 }
 
 impl State {
+    /// Frozen weights are left out: the base has them.
     pub fn save(&self, path: &Path) -> Result<()> {
-        let [now, first, second] =
-            [&self.model.tensors, &self.optimizer.first, &self.optimizer.second].map(Transformer::download);
-        let (now, first, second) = (now?, first?, second?);
-        let finite = [&now, &first, &second]
-            .iter()
-            .flat_map(|set| set.values())
-            .flatten()
-            .all(|value| value.is_finite());
-        anyhow::ensure!(finite, "training diverged: the weights are not finite; lower `learning_rate`");
-        let sets = [("now/", &now), ("first/", &first), ("second/", &second), ("best/", &self.best)];
-        write_tensors(path, &sets, ("history", serde_json::to_string(&self.history)?))
+        let sets = [
+            ("now", &self.model.tensors),
+            ("first", &self.optimizer.first),
+            ("second", &self.optimizer.second),
+        ];
+        let live = || {
+            sets.iter()
+                .flat_map(|(name, set)| self.optimizer.first.keys().map(move |slot| (name, slot, &set[slot])))
+        };
+        let shapes = live().map(|(name, slot, tensor)| (format!("{name}/{slot}"), tensor.dims().to_vec()));
+        let shapes = shapes
+            .chain(self.best.iter().map(|(slot, matrix)| (format!("best/{slot}"), matrix.shape().to_vec())));
+        let values = live()
+            .map(|(_, _, tensor)| ops::download(tensor.clone()))
+            .chain(self.best.values().cloned().map(Ok));
+        write_tensors(path, shapes.collect(), ("history", serde_json::to_string(&self.history)?), values)
     }
 
     /// Leaves `self` as it is if the file cannot be read.
     pub fn restore(&mut self, path: &Path) -> Result<()> {
-        let (file, Transformer { architecture, device, .. }) = (TensorFile::open(path)?, &self.model);
-        let read = |prefix: &str| -> Result<Weights> {
-            architecture
-                .slots()
-                .map(|slot| Ok((slot, file.matrix(&format!("{prefix}{slot}"), architecture.shape(slot))?)))
+        let file = TensorFile::open(path)?;
+        let history: History =
+            serde_json::from_str(file.note("history").context("the checkpoint has no history")?)?;
+        let read = |set: &str| -> Result<Weights> {
+            self.optimizer
+                .first
+                .iter()
+                .map(|(slot, like)| Ok((*slot, file.matrix(&format!("{set}/{slot}"), like.dims())?)))
                 .collect()
         };
-        let upload = |prefix| read(prefix).map(|weights| Transformer::upload(&weights, device));
-        *self = Self {
-            model: Transformer { tensors: upload("now/")?, ..self.model.clone() },
-            optimizer: AdamW { first: upload("first/")?, second: upload("second/")? },
-            best: read("best/")?,
-            history: serde_json::from_str(file.note("history").context("the checkpoint has no history")?)?,
+        let upload = |set| -> Result<Tensors> {
+            Ok(read(set)?
+                .into_iter()
+                .map(|(slot, matrix)| (slot, ops::upload(matrix, &self.model.device)))
+                .collect())
         };
+        let (now, optimizer) = (upload("now")?, AdamW { first: upload("first")?, second: upload("second")? });
+        self.best = if history.scores.is_empty() { Weights::new() } else { read("best")? };
+        self.model.tensors.extend(now);
+        (self.optimizer, self.history) = (optimizer, history);
         Ok(())
     }
 }

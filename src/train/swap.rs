@@ -2,13 +2,12 @@
 //! otherwise learn the training values by heart, and never learn to copy.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::ops::Range;
 
 use rand::prelude::*;
 
-use crate::data::{Answer, Row};
+use crate::data::{Answer, Field, Row};
 use crate::task::Task;
-use crate::task::schema::{Values, occurrences};
+use crate::task::schema::{Values, occurrences, places};
 
 pub struct Swapper<'a> {
     /// The distinct training values of each field that is copied from the text.
@@ -28,33 +27,29 @@ impl<'a> Swapper<'a> {
 
     /// `None` where nothing was exchanged. A row with a free value is left alone: that may derive from the others.
     pub fn vary(&self, row: &Row, chance: f64, random: &mut impl Rng) -> Option<Row> {
-        let Answer::Fields(fields) = &row.answer else { return None };
-        let places: Vec<Vec<Range<usize>>> = fields
-            .iter()
-            .flat_map(|field| &field.values)
-            .map(|value| occurrences(&row.text, value))
-            .collect();
-        let overlapping = |own: &Range<usize>| {
-            places.iter().flatten().filter(|p| p.start < own.end && own.start < p.end).count()
+        let (Answer::Fields(fields), places) = (&row.answer, places(&row.text, &row.answer)) else {
+            return None;
         };
-        let (mut fields, mut own_places, mut edits) = (fields.clone(), places.iter(), Vec::new());
-        for field in &mut fields {
-            let pool = self.pools.get(field.name.as_str())?;
-            for (value, own) in field.values.iter_mut().zip(&mut own_places) {
-                if let [place] = &own[..]
-                    && overlapping(place) == 1
-                    && random.random_bool(chance)
-                {
-                    *value = (*pool.choose(random)?).to_owned();
-                    edits.push((place.clone(), value.clone()));
-                }
-            }
+        let apart = places.windows(2).all(|pair| pair[0].2.end <= pair[1].2.start);
+        if !apart || places.len() < row.answer.items().len() {
+            return None;
         }
-        edits.sort_by_key(|(place, _)| std::cmp::Reverse(place.start));
-        let mut text = row.text.clone();
-        for (place, value) in &edits {
-            text.replace_range(place.clone(), value);
+        let has_offsets = fields.iter().all(|field| !field.starts.is_empty());
+        let (mut text, mut spans, mut copied) = (String::new(), Vec::new(), 0);
+        for (name, value, range) in places {
+            let (pool, certain) =
+                (self.pools.get(name)?, has_offsets || occurrences(&row.text, value).len() == 1);
+            text += &row.text[copied..range.start];
+            let start = text.len();
+            text += if certain && random.random_bool(chance) { pool.choose(random)? } else { value };
+            spans.push((name, start..text.len()));
+            copied = range.end;
         }
-        (!edits.is_empty()).then_some(Row { line: row.line, text, answer: Answer::Fields(fields) })
+        text += &row.text[copied..];
+        (text != row.text).then(|| Row {
+            line: row.line,
+            answer: Answer::Fields(Field::of_spans(&text, spans)),
+            text,
+        })
     }
 }

@@ -10,16 +10,34 @@ use super::proto::{self, Attribute, FLOAT, INT8, INT64};
 use crate::store::atomic;
 
 const OPSET: i64 = 17;
+/// The domain of ONNX Runtime's fused operators, and those of them that are used.
+const FUSED: (&str, &[&str]) = (
+    "com.microsoft",
+    &[
+        "DynamicQuantizeMatMul",
+        "FusedMatMul",
+        "Gelu",
+        "MatMulNBits",
+        "MultiHeadAttention",
+        "QuickGelu",
+        "SkipLayerNormalization",
+        "SkipSimplifiedLayerNormalization",
+    ],
+);
 
 #[derive(Default)]
 pub struct Graph(proto::Graph);
 
 pub fn int(name: &str, value: i64) -> Attribute {
-    Attribute { name: name.into(), i: Some(value), ints: Vec::new(), r#type: 2 }
+    Attribute { name: name.into(), i: Some(value), r#type: 2, ..Attribute::default() }
 }
 
 pub fn ints(name: &str, values: &[i64]) -> Attribute {
-    Attribute { name: name.into(), i: None, ints: values.to_vec(), r#type: 7 }
+    Attribute { name: name.into(), ints: values.to_vec(), r#type: 7, ..Attribute::default() }
+}
+
+pub fn real(name: &str, value: f32) -> Attribute {
+    Attribute { name: name.into(), f: Some(value), r#type: 1, ..Attribute::default() }
 }
 
 /// A dimension is a number, or else the name of a size that varies.
@@ -41,9 +59,17 @@ impl Graph {
         name.into()
     }
 
-    pub fn output(&mut self, name: &str, value: &str, dimensions: &[&str]) {
-        self.node("Identity", &[value], vec![name.into()], Vec::new());
+    /// A number that a client may feed, and need not.
+    pub fn optional_input(&mut self, name: &str, default: i64) -> String {
+        self.constant(name.into(), INT64, &[], default.to_le_bytes().into_iter());
+        self.input(name, INT64, &[])
+    }
+
+    /// Makes the last node's result an output, by which name it is known from then on.
+    pub fn output(&mut self, name: &str, dimensions: &[&str]) -> String {
+        self.0.node.last_mut().into_iter().for_each(|node| node.output[0] = name.into());
         self.0.output.push(value_info(name, FLOAT, dimensions));
+        name.into()
     }
 
     /// For clients that take the outputs by position.
@@ -51,10 +77,11 @@ impl Graph {
         self.0.output.sort_by_key(|output| output.name != name);
     }
 
-    fn node(&mut self, op_type: &str, inputs: &[&str], output: Vec<String>, attribute: Vec<Attribute>) {
+    pub fn node(&mut self, op_type: &str, inputs: &[&str], output: Vec<String>, attribute: Vec<Attribute>) {
         let (name, input) =
             (format!("{op_type}_{}", self.0.node.len()), inputs.iter().map(|name| (*name).into()).collect());
-        self.0.node.push(proto::Node { input, output, name, op_type: op_type.into(), attribute });
+        let domain = if FUSED.1.contains(&op_type) { FUSED.0 } else { "" }.into();
+        self.0.node.push(proto::Node { input, output, name, op_type: op_type.into(), attribute, domain });
     }
 
     pub fn op_many<const N: usize>(
@@ -68,14 +95,18 @@ impl Graph {
         outputs
     }
 
-    pub fn op_with(&mut self, op_type: &str, inputs: &[&str], attribute: Attribute) -> String {
-        let [output] = self.op_many(op_type, inputs, vec![attribute]);
+    pub fn op_with<const N: usize>(
+        &mut self,
+        op_type: &str,
+        inputs: &[&str],
+        attributes: [Attribute; N],
+    ) -> String {
+        let [output] = self.op_many(op_type, inputs, attributes.into());
         output
     }
 
     pub fn op(&mut self, op_type: &str, inputs: &[&str]) -> String {
-        let [output] = self.op_many(op_type, inputs, Vec::new());
-        output
+        self.op_with(op_type, inputs, [])
     }
 
     /// An operator whose second input is a list of integers: a shape, or axes.
@@ -90,12 +121,23 @@ impl Graph {
         self.op(op_type, &[input, &value])
     }
 
+    /// `start` names a list of one number.
+    pub fn slice(&mut self, input: &str, axis: i64, start: &str, end: i64) -> String {
+        let [end, axis] = [end, axis].map(|value| self.integers(&[1], &[value]));
+        self.op("Slice", &[input, start, &end, &axis])
+    }
+
+    pub fn split<const N: usize>(&mut self, input: &str, axis: i64, sizes: [usize; N]) -> [String; N] {
+        let sizes = self.integers(&[N], &sizes.map(|size| size as i64));
+        self.op_many("Split", &[input, &sizes], vec![int("axis", axis)])
+    }
+
     pub fn cast(&mut self, input: &str, to: i32) -> String {
-        self.op_with("Cast", &[input], int("to", to.into()))
+        self.op_with("Cast", &[input], [int("to", to.into())])
     }
 
     /// A name is stored once, however often it is asked for.
-    fn constant(
+    pub fn constant(
         &mut self,
         name: String,
         data_type: i32,
@@ -150,7 +192,7 @@ impl Graph {
             let location = side.file_name().unwrap_or_default().to_string_lossy();
             atomic::write_with(&side, |file| {
                 let mut offset = 0;
-                for tensor in self.0.initializer.iter_mut().filter(|tensor| tensor.dims.len() == 2) {
+                for tensor in self.0.initializer.iter_mut().filter(|tensor| tensor.dims.len() >= 2) {
                     let mut bytes = std::mem::take(&mut tensor.raw_data);
                     let entries = [
                         ("location", location.to_string()),
@@ -171,8 +213,10 @@ impl Graph {
         let model = proto::Model {
             ir_version: 8,
             producer_name: "toolkit".into(),
-            graph: proto::Graph { name: "decoder".into(), ..self.0 },
-            opset_import: vec![proto::OperatorSet { domain: String::new(), version: OPSET }],
+            graph: proto::Graph { name: "model".into(), ..self.0 },
+            opset_import: [("", OPSET), (FUSED.0, 1)]
+                .map(|(domain, version)| proto::OperatorSet { domain: domain.into(), version })
+                .into(),
         };
         atomic::write(path, model.encode_to_vec())
     }

@@ -1,0 +1,296 @@
+//! All that comes before the first step: the head, the vocabulary, and the rows that fit.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use anyhow::{Context as _, Result};
+
+use super::Train;
+use crate::data::{Row, SetAside};
+use crate::error::{bad_input, suggest};
+use crate::export::gguf;
+use crate::model::base::Base;
+use crate::model::{Architecture, Output, Part, Weights};
+use crate::phase::{Context, prepare};
+use crate::recipe::{ClassWeights, Head, Vocabulary};
+use crate::runtime::Runtime;
+use crate::task::prompt::TURN_END;
+use crate::task::schema::{FieldRule, Listed, Values};
+use crate::task::{Schema, Spec, Tag, Task, Tokenizer, tag_names};
+use crate::train::prototypes;
+
+pub struct Start {
+    pub base: Base,
+    pub output: Output,
+    pub task: Task,
+    /// For each twin token, its word; see `task::answer_tokens`.
+    pub opened: Arc<[usize]>,
+    pub rows: Vec<Row>,
+    pub set_aside: Vec<SetAside>,
+    pub trains: bool,
+}
+
+/// Common tokens kept beside those of the training rows. An encoder's worth lies in the words that it knows.
+pub fn default_budget(head: Head) -> usize {
+    if head == Head::Generate { 2000 } else { 12_000 }
+}
+
+impl Start {
+    pub fn weights(&self, shape: &Architecture, layers: &[usize]) -> Result<Weights> {
+        let mut weights = self.base.weights(shape, layers, shape.slots())?;
+        if self.output != Output::Tokens && self.output != self.base.architecture.output {
+            return prototypes::fill_head(&self.task, &self.rows, shape, weights);
+        } else if self.output == Output::Tokens
+            && self.trains
+            && layers.len() < self.base.architecture.layers.len()
+        {
+            // A cut decoder is sure of itself and wrong. Left so, its first steps flatten what the layers know.
+            weights.entry(Part::FinalNorm.slot()).and_modify(|norm| *norm *= 0.3);
+        }
+        Ok(weights)
+    }
+}
+
+impl Train<'_> {
+    pub(super) fn fault(
+        &self,
+        context: &Context,
+        keys: &[&str],
+        message: impl AsRef<str>,
+        help: impl Into<String>,
+    ) -> anyhow::Error {
+        context.recipe.source.error(&[&["models", self.name], keys].concat(), message, help)
+    }
+
+    pub(super) fn start(&self, context: &Context) -> Result<Start> {
+        let (model, mut base) =
+            (self.model, Base::open(&self.location(context)?.context("the base is not pinned")?)?);
+        let mut rows: Vec<Row> = context.read(&self.prepared(), prepare::TRAIN)?;
+        let (schema, trains) = (Schema::learn(&rows), model.train.epochs != Some(0));
+        let head = self.head(context, &base.architecture, &schema)?;
+        let mut spec = Spec::new(head, schema, &model.formats, &rows, model.max_length);
+        let output = self.output(context, &mut base.architecture, &mut spec)?;
+        let has_own_head = output != Output::Tokens && output == base.architecture.output;
+        self.check_settings(context, &spec, &base.architecture)?;
+
+        frame(&mut base, head, has_own_head).with_context(|| base.location.clone())?;
+        if model.exports.iter().any(|export| Runtime::of(*export) == Runtime::Llama) {
+            gguf::tokenizer::keys(&base.vocab, head == Head::Generate)
+                .with_context(|| base.location.clone())?;
+        }
+        let mut opened = Vec::new();
+        if model.vocabulary.map_or(trains || !has_own_head, |chosen| chosen == Vocabulary::Trim) {
+            let used = spec.tokens_in_use(&rows, &Tokenizer::new(&base.vocab)?)?;
+            base.vocab.trim(used, model.vocabulary_budget.unwrap_or(default_budget(head)));
+            if head == Head::Generate && trains {
+                opened = base.vocab.add_answer_tokens(&spec.schema)?;
+            }
+        }
+        let tokenizer = Tokenizer::new(&base.vocab)?;
+        let task = Task::new(spec.fit(&rows, &tokenizer, base.architecture.positions)?, tokenizer)?;
+
+        let mut set_aside = Vec::new();
+        rows.retain(|row| {
+            let prompts = 0..if trains || !has_own_head { task.spec.prompts.len().max(1) } else { 0 };
+            let fault = prompts.into_iter().find_map(|prompt| task.examples(row, prompt).err());
+            fault
+                .map(|fault| set_aside.push(SetAside { line: row.line, reason: fault.to_string() }))
+                .is_none()
+        });
+        if let Some(SetAside { line, reason }) = set_aside
+            .first()
+            .filter(|_| rows.is_empty() || (head == Head::Spans && set_aside.len() > rows.len()))
+        {
+            let message = format!(
+                "{} of {} training rows do not fit the model; on line {line}, {reason}",
+                set_aside.len(),
+                set_aside.len() + rows.len()
+            );
+            let help = match head {
+                Head::Spans => {
+                    "a spans head can only mark what stands in the text; use head = \"generate\" on a decoder"
+                }
+                _ => "raise `max_length`, or choose a base with more positions",
+            };
+            return Err(bad_input(message, help));
+        }
+        Ok(Start { base, output, task, opened: opened.into(), rows, set_aside, trains })
+    }
+
+    /// A decoder generates, unless it comes with another head. An encoder cannot.
+    fn head(&self, context: &Context, base: &Architecture, schema: &Schema) -> Result<Head> {
+        let direct = if matches!(schema, Schema::Fields { .. }) { Head::Spans } else { Head::Label };
+        match self.model.head {
+            Some(Head::Generate) if !base.family.decoder => {
+                let message = format!("{} is an encoder, and cannot generate", base.family.model_type);
+                Err(self.fault(
+                    context,
+                    &["head"],
+                    message,
+                    format!("choose \"{direct}\", or a decoder as the base"),
+                ))
+            }
+            Some(head) => Ok(head),
+            None => {
+                Ok(if base.family.decoder && base.output == Output::Tokens { Head::Generate } else { direct })
+            }
+        }
+    }
+
+    /// The checkpoint's own head is kept if it has the task's labels, or if nothing is to be trained.
+    fn output(&self, context: &Context, base: &mut Architecture, spec: &mut Spec) -> Result<Output> {
+        let wanted: BTreeSet<String> = spec.schema.names().into_iter().map(str::to_owned).collect();
+        let several = matches!(spec.schema, Schema::Labels { .. });
+        let fresh = match spec.head {
+            Head::Generate => Output::Tokens,
+            Head::Label => Output::Label { labels: wanted.iter().cloned().collect(), several },
+            Head::Spans => Output::Tags(tag_names(&spec.schema)),
+        };
+        let own: Vec<String> = match (&mut base.output, spec.head) {
+            (Output::Label { labels, several: theirs }, Head::Label)
+                if *theirs == several || self.model.train.epochs == Some(0) =>
+            {
+                if *theirs != several {
+                    let help =
+                        "give the rows in the checkpoint's form (`label` or `labels`), or train a new head";
+                    return Err(self.fault(
+                        context,
+                        &["base"],
+                        "only one of the checkpoint and the rows has several labels a text",
+                        help,
+                    ));
+                }
+                let names = self.renaming(context, labels, &wanted)?;
+                labels.iter_mut().for_each(|label| label.clone_from(&names[label]));
+                labels.clone()
+            }
+            (Output::Tags(tags), Head::Spans) => {
+                let fields: Vec<Option<String>> =
+                    Tag::parse_all(tags).into_iter().map(|tag| tag.field).collect();
+                let names =
+                    self.renaming(context, &fields.iter().flatten().cloned().collect::<Vec<_>>(), &wanted)?;
+                for (tag, field) in
+                    tags.iter_mut().zip(&fields).filter_map(|(tag, field)| Some((tag, field.as_ref()?)))
+                {
+                    tag.replace_range(tag.len() - field.len().., &names[field]);
+                }
+                BTreeSet::from_iter(names.into_values()).into_iter().collect()
+            }
+            _ => return Ok(fresh),
+        };
+        if self.model.train.epochs != Some(0)
+            && (own.len() != wanted.len() || !own.iter().all(|name| wanted.contains(name)))
+        {
+            return Ok(fresh);
+        } else if !own.iter().any(|name| wanted.contains(name)) {
+            let help = format!(
+                "rename the checkpoint's in the model, as in labels = {{ {:?} = \"...\" }}, or train a new head",
+                own.first().map_or("", |name| name)
+            );
+            return Err(self.fault(
+                context,
+                &["base"],
+                format!("the checkpoint's labels are {own:?}, and the rows' are {wanted:?}"),
+                help,
+            ));
+        }
+        match &mut spec.schema {
+            Schema::Label { labels } | Schema::Labels { labels } => *labels = own,
+            Schema::Fields { fields } => {
+                let known = |name: &String| fields.iter().find(|rule| rule.name == *name).cloned();
+                let rule = |name: String| {
+                    known(&name).unwrap_or(FieldRule { name, values: Values::Words, list: Listed::Several })
+                };
+                *fields = own.into_iter().map(rule).collect();
+            }
+        }
+        if let Output::Tags(tags) = &base.output {
+            spec.tags.clone_from(tags);
+        }
+        Ok(base.output.clone())
+    }
+
+    /// The name that each of a checkpoint's labels goes by: the recipe's, or the rows' spelling of it or of its number.
+    fn renaming(
+        &self,
+        context: &Context,
+        own: &[String],
+        wanted: &BTreeSet<String>,
+    ) -> Result<BTreeMap<String, String>> {
+        let given = &self.model.labels;
+        if let Some(unknown) = given.keys().find(|name| !own.contains(name) && self.model.parent.is_none()) {
+            return Err(self.fault(
+                context,
+                &["labels", unknown],
+                format!("the checkpoint has no label `{unknown}`"),
+                suggest(unknown, BTreeSet::from_iter(own)),
+            ));
+        }
+        let by_number = !own.iter().any(|name| wanted.contains(name))
+            && wanted.iter().all(|name| name.parse().is_ok_and(|number: usize| number < own.len()));
+        let name = |(number, label): (usize, &String)| {
+            let spelled = wanted
+                .get(label)
+                .or_else(|| wanted.iter().find(|name| name.to_lowercase() == label.to_lowercase()));
+            let found = given.get(label).or(spelled).cloned().or(by_number.then(|| number.to_string()));
+            (label.clone(), found.unwrap_or_else(|| label.clone()))
+        };
+        Ok(own.iter().enumerate().map(name).collect())
+    }
+
+    fn check_settings(&self, context: &Context, spec: &Spec, base: &Architecture) -> Result<()> {
+        let (train, names) = (&self.model.train, spec.schema.names());
+        if self.model.abstain.is_some() && !matches!(spec.schema, Schema::Label { .. }) {
+            return Err(self.fault(
+                context,
+                &["abstain"],
+                "only a task with one label a row can abstain",
+                "remove it",
+            ));
+        } else if train.class_weights.is_some() && spec.head != Head::Label {
+            return Err(self.fault(
+                context,
+                &["train", "class_weights"],
+                "only a label head has class weights",
+                "set head = \"label\", or remove them",
+            ));
+        } else if train.freeze > base.layers.len() {
+            return Err(self.fault(
+                context,
+                &["train", "freeze"],
+                format!("the base has only {} layers", base.layers.len()),
+                "freeze fewer",
+            ));
+        } else if let Some(ClassWeights::Given(weights)) = &train.class_weights
+            && let Some(unknown) = weights.keys().find(|label| !names.contains(&label.as_str()))
+        {
+            return Err(self.fault(
+                context,
+                &["train", "class_weights"],
+                format!("the rows have no label `{unknown}`"),
+                suggest(unknown, names),
+            ));
+        }
+        Ok(())
+    }
+}
+
+/// Gives a decoder the tokens that its new head needs around a text.
+fn frame(base: &mut Base, head: Head, has_own_head: bool) -> Result<()> {
+    let [bos, eos, pad] = ["bos_token_id", "eos_token_id", "pad_token_id"].map(|key| base.token_id(key));
+    let vocab = &mut base.vocab;
+    if has_own_head || !base.architecture.family.decoder {
+        let named = vocab.tokens.iter().find(|token| pad.is_some_and(|pad| token.sources == [pad]));
+        vocab.padding = vocab.padding.take().or(named.map(|token| token.text.clone()));
+        return Ok(());
+    }
+    vocab.add_turn_markers(bos, eos);
+    match head {
+        Head::Generate => vocab.make_reversible()?,
+        // The label is read from a last token that is the same for every text.
+        Head::Label => vocab.after = Some(TURN_END.into()),
+        // A decoder's first token is a sink for attention, and says little of itself.
+        Head::Spans => drop(vocab.before.get_or_insert(TURN_END.into())),
+    }
+    Ok(())
+}

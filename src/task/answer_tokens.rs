@@ -1,0 +1,126 @@
+//! The tokens that a generator writes its answers in.
+//!
+//! Two kinds are added to a byte-level vocabulary. No merge leads to them, so texts are cut into tokens as before,
+//! and any stock runtime decodes them. Each label and each key is one token, which makes a label cost one pass.
+//! And each word `␣Oslo` gets a twin `"Oslo`, whose row is the word's plus one learned vector. A value is then
+//! written in the text's own tokens, and can be copied, where `"` + `Os` + `lo` would have to be spelled out.
+
+use std::collections::HashSet;
+
+use anyhow::Result;
+
+use super::prompt::TURN_END;
+use super::schema::{Phrase, key, quoted};
+use super::vocab::{Scheme, Token, Vocab, byte_characters};
+use super::{Schema, Tokenizer};
+use crate::data::Row;
+
+const SPACE: char = 'Ġ';
+
+/// The word that a twin opens.
+pub fn opened_token(twin: &str) -> Option<String> {
+    twin.strip_prefix('"').map(|word| format!("{SPACE}{word}"))
+}
+
+impl Vocab {
+    /// Returns, for each of the twins, which are now the last tokens, the id of its word.
+    pub fn add_answer_tokens(&mut self, schema: &Schema) -> Result<Vec<usize>> {
+        if self.scheme != Scheme::ByteBpe {
+            return Ok(Vec::new());
+        }
+        let (tokenizer, characters) = (Tokenizer::new(self)?, byte_characters());
+        let mut known: HashSet<String> = self.tokens.iter().map(|token| token.text.clone()).collect();
+        // llama.cpp takes some tokens that start so for control tokens, by their names alone.
+        for phrase in schema.phrases().into_iter().filter(|phrase| !phrase.starts_with(['<', '['])) {
+            let text: String = phrase.bytes().map(|byte| characters[usize::from(byte)]).collect();
+            if known.insert(text.clone()) {
+                let pieces =
+                    tokenizer.encode(&format!(" {}", phrase.replace(['_', '"', ':'], " ").trim()))?;
+                let sources =
+                    pieces.iter().flat_map(|id| &self.tokens[*id as usize].sources).copied().collect();
+                self.tokens.push(Token { text, sources, ..Token::default() });
+            }
+        }
+        let mut opened = Vec::new();
+        for id in (0..tokenizer.size()).filter(|_| matches!(schema, Schema::Fields { .. })) {
+            let [b' ', word @ ..] = tokenizer.spelling(id as u32) else { continue };
+            let plain =
+                !word.is_empty() && word.iter().all(|byte| byte.is_ascii_alphanumeric() || !byte.is_ascii());
+            let text = self.tokens[id].text.replacen(SPACE, "\"", 1);
+            if plain && self.tokens[id].added.is_none() && known.insert(text.clone()) {
+                self.tokens.push(Token { text, ..self.tokens[id].clone() });
+                opened.push(id);
+            }
+        }
+        Ok(opened)
+    }
+}
+
+/// The answer as it is taught, with the EOS that ends it.
+pub fn answer_ids(schema: &Schema, tokenizer: &Tokenizer, row: &Row) -> Result<Vec<u32>> {
+    let mut ids = Vec::new();
+    for phrase in schema.spell(&row.text, &row.answer) {
+        match phrase {
+            Phrase::Fixed(text) => ids.extend(tokenizer.phrase(&text)?),
+            Phrase::Value { text, spaced } => ids.extend(value_ids(tokenizer, &text, spaced)?),
+        }
+    }
+    ids.push(tokenizer.marker(TURN_END)?);
+    Ok(ids)
+}
+
+/// The opening quote and the value.
+fn value_ids(tokenizer: &Tokenizer, value: &str, spaced: bool) -> Result<Vec<u32>> {
+    let spelled = quoted(value);
+    let escaped = &spelled[1..spelled.len() - 1];
+    if spaced {
+        let mut ids = tokenizer.encode(&format!(" {escaped}"))?;
+        if let Some([b' ', word @ ..]) = ids.first().map(|id| tokenizer.spelling(*id))
+            && let Some(twin) = tokenizer.whole(&[b"\"", word].concat())
+        {
+            ids[0] = twin;
+            return Ok(ids);
+        }
+    }
+    Ok([tokenizer.phrase("\"")?, tokenizer.encode(escaped)?].concat())
+}
+
+/// The fixed parts of answers, as they are taught.
+#[derive(Default)]
+pub struct AnswerTokens {
+    pub eos: u32,
+    /// Each label where it starts an answer and, in a list, where it follows another.
+    pub first: Vec<Vec<u32>>,
+    pub further: Vec<Vec<u32>>,
+    pub open: Vec<u32>,
+    pub close: Vec<u32>,
+    /// Each field's name, in quotes and with its colon.
+    pub keys: Vec<Vec<u32>>,
+}
+
+impl AnswerTokens {
+    pub fn new(schema: &Schema, tokenizer: &Tokenizer) -> Result<Self> {
+        let eos = tokenizer.marker(TURN_END)?;
+        let each = |before: &[u32], spell: fn(&str) -> String, after: &[u32]| -> Result<Vec<Vec<u32>>> {
+            schema
+                .names()
+                .iter()
+                .map(|name| Ok([before, &tokenizer.phrase(&spell(name))?, after].concat()))
+                .collect()
+        };
+        Ok(match schema {
+            Schema::Label { .. } => Self { eos, first: each(&[], str::to_owned, &[eos])?, ..Self::default() },
+            Schema::Labels { .. } => Self {
+                eos,
+                first: each(&[], quoted, &[])?,
+                further: each(&tokenizer.phrase(",")?, quoted, &[])?,
+                open: tokenizer.phrase("[")?,
+                close: [tokenizer.phrase("]")?, vec![eos]].concat(),
+                keys: Vec::new(),
+            },
+            Schema::Fields { .. } => {
+                Self { eos, open: tokenizer.phrase("{")?, keys: each(&[], key, &[])?, ..Self::default() }
+            }
+        })
+    }
+}
