@@ -5,6 +5,7 @@ use std::path::PathBuf;
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use clap::{Args, Parser, Subcommand, ValueEnum};
 
+use crate::data::Reading;
 use crate::phase::Phase;
 
 /// Turns labelled examples into a small, fast classifier or extractor, proven in the runtime that will serve it.
@@ -49,6 +50,11 @@ pub enum Command {
     Init {
         #[arg(default_value = ".")]
         dir: PathBuf,
+        /// Write a recipe that is fitted to this file, in place of the example
+        #[arg(long, value_name = "FILE")]
+        data: Option<PathBuf>,
+        #[command(flatten)]
+        reading: Reading,
     },
     /// Run every phase, or one, after whatever stale steps it needs
     Phase {
@@ -81,8 +87,22 @@ pub enum Command {
         /// MODEL.EXPORT, MODEL.EXPORT@DIGEST, or a bundle folder
         #[arg(value_name = "REF")]
         reference: String,
-        /// A jsonl or CSV file [default: jsonl on standard input]
-        file: Option<PathBuf>,
+        /// Rows in any form, or plain lines; `-` is standard input
+        #[arg(default_value = "-")]
+        file: PathBuf,
+        /// Add the N best labels
+        #[arg(long, value_name = "N", default_value_t = 0)]
+        top: usize,
+        #[command(flatten)]
+        reading: Reading,
+    },
+    /// Score a staged artifact on any labelled file
+    Score {
+        #[arg(value_name = "REF")]
+        reference: String,
+        file: PathBuf,
+        #[command(flatten)]
+        reading: Reading,
     },
     /// Show the devices and runtimes, and what is missing
     Doctor,

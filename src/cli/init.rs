@@ -1,4 +1,4 @@
-//! `init`: the default recipe and the example data, as they stand in the repository.
+//! `init`: the default recipe and the example data, as they stand in the repository, or a recipe for a file.
 
 use std::path::Path;
 
@@ -6,7 +6,9 @@ use anyhow::Result;
 use serde_json::json;
 
 use super::args::Options;
+use crate::data::Reading;
 use crate::error::bad_input;
+use crate::recipe;
 use crate::store::atomic;
 
 macro_rules! embedded {
@@ -21,10 +23,15 @@ const FILES: [(&str, &str); 5] = embedded!(
     "datasets/support/test.jsonl"
 );
 
-pub fn run(options: &Options, dir: &Path) -> Result<()> {
-    let place = |name: &str| if dir == Path::new(".") { name.into() } else { dir.join(name) };
+pub fn run(options: &Options, dir: &Path, data: Option<&Path>, reading: &Reading) -> Result<()> {
+    let place = |name: &Path| if dir == Path::new(".") { name.into() } else { dir.join(name) };
+    let fitted = data.map(|file| recipe::fitted(file, &place(&options.recipe), reading)).transpose()?;
+    let files = match &fitted {
+        Some(recipe) => vec![(options.recipe.as_path(), recipe.as_str())],
+        None => FILES.map(|(name, content)| (Path::new(name), content)).into(),
+    };
     let (present, missing): (Vec<_>, Vec<_>) =
-        FILES.into_iter().partition(|(name, _)| place(name).symlink_metadata().is_ok());
+        files.into_iter().partition(|(name, _)| place(name).symlink_metadata().is_ok());
     if let Some((name, _)) = present
         .iter()
         .find(|(name, content)| !std::fs::read(place(name)).is_ok_and(|found| found == content.as_bytes()))

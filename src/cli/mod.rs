@@ -35,9 +35,12 @@ fn dispatch(Cli { command, options }: Cli) -> Result<Exit> {
         Command::Phase { phase, scope, force, dry_run } => {
             return steps::phase(&options, phase.0, &scope, force, dry_run);
         }
-        Command::Predict { reference, file } => return predict::run(&options, &reference, file.as_deref()),
+        Command::Predict { reference, file, top, reading } => {
+            return predict::predict(&options, &reference, &file, top, reading);
+        }
+        Command::Score { reference, file, reading } => predict::score(&options, &reference, &file, reading)?,
         Command::Status { scope } => steps::status(&options, &scope)?,
-        Command::Init { dir } => init::run(&options, &dir)?,
+        Command::Init { dir, data, reading } => init::run(&options, &dir, data.as_deref(), &reading)?,
         Command::List => staged::list(&options)?,
         Command::Show { reference } => staged::show(&options, &reference)?,
         Command::Doctor => doctor::run(&options)?,

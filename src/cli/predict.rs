@@ -1,59 +1,75 @@
-//! `predict`: each row is answered as soon as it is read, so a pipe can be kept open.
+//! `predict` and `score`: a staged artifact on the rows of a file.
 
 use std::path::Path;
 
 use anyhow::Result;
-use serde_json::{Map, Value};
+use serde_json::{Value, json};
 
 use super::args::Options;
-use crate::data::{self, Record, Records};
-use crate::error::{Exit, describe};
-use crate::export::Manifest;
-use crate::log;
+use crate::data::{Labelled, Reading, Unlabelled};
+use crate::error::{Exit, bad_input, describe};
 use crate::registry::Bundle;
 use crate::runtime::Predictor;
-use crate::store::Digest;
+use crate::task::Schema;
+use crate::task::metrics::Gold;
+use crate::{log, table};
 
-pub fn run(options: &Options, reference: &str, file: Option<&Path>) -> Result<Exit> {
-    let Bundle { path, manifest, .. } = super::staged::resolve(options, reference)?;
-    manifest.verify(&path, Digest::of_file)?;
-    let (records, source) = match file.filter(|file| *file != Path::new("-")) {
-        Some(file) => (Records::open(file)?, file.display().to_string()),
-        None => (Records::jsonl(std::io::stdin().lock(), "stdin".into()), "stdin".into()),
-    };
-    let mut predictor = Predictor::load(&path, &manifest, options.threads())?;
-    let mut exit = Exit::Done;
-    for record in records {
-        let mut line = Map::new();
-        let answered = record.and_then(|record| {
-            line.extend(record.cells.get("id").map(|id| ("id".to_owned(), id.clone())));
-            answer(&mut predictor, &manifest, &record)
-                .map_err(|error| error.context(format!("{source}:{}", record.line)))
-        });
-        match answered {
-            Ok(answer) => line.extend(answer.as_object().cloned().unwrap_or_default()),
-            Err(error) => {
-                line.insert("error".into(), format!("{error:#}").into());
-                if exit == Exit::Done {
-                    log::error(describe(&error));
-                }
-                exit = exit.max(Exit::of(&error));
+/// Each row is answered as soon as it is read, so a pipe can be kept open.
+pub fn predict(
+    options: &Options,
+    reference: &str,
+    file: &Path,
+    top: usize,
+    reading: Reading,
+) -> Result<Exit> {
+    let bundle = super::staged::resolve(options, reference)?;
+    let (mut predictor, mut exit) = (bundle.load(options.threads())?, Exit::Done);
+    for Unlabelled { place, id, text } in reading.like(&bundle.manifest.columns).unlabelled(file)? {
+        let answer =
+            text.and_then(|text| predictor.predict(&text, top).map_err(|error| error.context(place)));
+        if let Err(error) = &answer {
+            if exit == Exit::Done {
+                log::error(describe(error));
             }
+            exit = exit.max(Exit::of(error));
         }
-        if !super::print(&format!("{}\n", Value::Object(line)))? {
+        if !super::print(&format!("{}\n", Predictor::line(id, answer)))? {
             break;
         }
     }
     Ok(exit)
 }
 
-fn answer(predictor: &mut Predictor, manifest: &Manifest, record: &Record) -> Result<Value> {
-    let text = data::text_of(record, &manifest.text_column)?;
-    let too_long = |error: anyhow::Error| {
-        crate::error::bad_input(error.to_string(), "shorten the text, or train with a larger `max_length`")
-    };
-    predictor.task.readable(text).map_err(too_long)?;
-    let reply = predictor.answer(text, manifest.spec.ways(manifest.decoding)[0])?;
-    anyhow::ensure!(reply.answer.is_some(), reply.error.unwrap_or_default());
-    Ok(reply.to_json(text))
+/// A labelled file, read as the bundle's own task was.
+pub fn gold(bundle: &Bundle, file: &Path, reading: Reading) -> Result<Gold> {
+    let columns = &bundle.manifest.columns;
+    let mut split = Reading { kind: Some(columns.kind), ..reading }.like(columns).labelled(&[file.into()])?;
+    if matches!(bundle.manifest.spec.schema, Schema::Label { .. }) && split.lists_at_most_one() {
+        split.take_single_labels();
+    }
+    let Labelled { rows, set_aside, .. } = split;
+    if let Some(first) = set_aside.first() {
+        log::warn(format_args!(
+            "{}: {} rows set aside; line {} because {}",
+            file.display(),
+            set_aside.len(),
+            first.line,
+            first.reason
+        ));
+    }
+    if rows.is_empty() {
+        return Err(bad_input(format!("{} has no row with a label", file.display()), "label some rows"));
+    }
+    // The training rows are not at hand, so `majority` is the file's own.
+    Ok(Gold::new(rows.clone(), &rows, 0))
+}
+
+pub fn score(options: &Options, reference: &str, file: &Path, reading: Reading) -> Result<()> {
+    let bundle = super::staged::resolve(options, reference)?;
+    let gold = gold(&bundle, file, reading)?;
+    let metrics = gold.score(&bundle.load(options.threads())?.answer_all(&gold.texts())?);
+    let mut json =
+        json!({"name": bundle.manifest.name, "digest": bundle.evidence.digest, "metrics": metrics});
+    json["metrics"]["overlap"] = Value::Null;
+    options.present(&json, || format!("{metrics}\n\n{}", table::render(&metrics.per_label_rows())))
 }

@@ -5,131 +5,224 @@ use std::borrow::Cow;
 use anyhow::Result;
 use serde_json::Value;
 
-use super::{Answer, Field, Record, Row};
+use super::limits::{self, ROW_BYTES};
+use super::{Answer, Field, Reading, Record, spans};
 use crate::error::{bad_input, suggest};
-use crate::recipe::{Kind, TaskSettings};
+use crate::recipe::{Kind, Offsets};
 
-const TEXT: &[&str] =
-    &["text", "sentence", "utterance", "query", "input", "message", "content", "body", "review"];
-const LABEL: &[&str] =
-    &["label", "labels", "category", "intent", "class", "target", "sentiment", "topic", "tags"];
-const EXTRACTED: &[&str] = &["fields", "spans", "entities", "slots"];
+const TEXT: &[&str] = &[
+    "text",
+    "sentence",
+    "utterance",
+    "query",
+    "input",
+    "message",
+    "content",
+    "body",
+    "review",
+    "prompt",
+    "tokens",
+    "words",
+];
+const LABEL: &[&str] = &[
+    "label",
+    "labels",
+    "category",
+    "intent",
+    "class",
+    "target",
+    "sentiment",
+    "topic",
+    "tags",
+    "cats",
+    "completion",
+];
+const EXTRACTED: &[&str] =
+    &["fields", "spans", "entities", "slots", "ner_tags", "tags", "label", "labels", "completion"];
 
-pub struct Columns {
-    pub text: String,
-    answer: AnswerColumns,
+/// A column's own spelling of a name. Case, and spaces against underscores, do not count.
+fn find<'a>(names: &[&'a str], wanted: &str) -> Option<&'a str> {
+    let folded =
+        |name: &str| name.trim_start_matches('\u{feff}').trim().to_lowercase().replace([' ', '-'], "_");
+    names
+        .iter()
+        .find(|name| **name == wanted)
+        .or_else(|| names.iter().find(|name| folded(name) == folded(wanted)))
+        .copied()
 }
 
-enum AnswerColumns {
-    Label(String),
-    Labels(String),
-    /// An object of fields or a list of spans, in the named column or else in any of the usual ones.
-    Extracted(Option<String>),
-    OneEach(Vec<String>),
+fn among<'a>(names: &[&'a str], chosen: Option<&str>, usual: &[&str]) -> Option<&'a str> {
+    chosen.map_or_else(|| usual.iter().find_map(|name| find(names, name)), |chosen| find(names, chosen))
 }
 
-impl Columns {
-    pub fn find(first: &Record, task: &TaskSettings) -> Result<Self> {
-        let text = column(first, task.text.as_deref(), TEXT, "text")?.to_owned();
-        let answer = match (task.kind, &task.fields) {
-            (Kind::Extract, Some(names)) => AnswerColumns::OneEach(names.clone()),
-            (Kind::Extract, None) => AnswerColumns::Extracted(task.label.clone()),
-            (Kind::Classify, _) => {
-                let name = column(first, task.label.as_deref(), LABEL, "label")?;
-                let spelled_as_list =
-                    first.tabular && structured(first, name).is_ok_and(|cell| cell.is_array());
-                if first.cells[name].is_array() || (spelled_as_list && name.eq_ignore_ascii_case("labels")) {
-                    AnswerColumns::Labels(name.into())
-                } else {
-                    AnswerColumns::Label(name.into())
-                }
+fn missing(names: &[&str], chosen: Option<&str>, usual: &[&str], setting: &str) -> anyhow::Error {
+    if let Some(chosen) = chosen {
+        return bad_input(format!("the row has no `{chosen}`"), suggest(chosen, names));
+    }
+    let or_fields = if usual == EXTRACTED { ", or one column a field with `fields = [...]`" } else { "" };
+    bad_input(
+        format!(
+            "the row has no `{}`, nor another usual column ({}); it has: {}",
+            usual[0],
+            usual[1..].join(", "),
+            names.join(", ")
+        ),
+        format!(
+            "name the column in the task with `{setting} = \"...\"`{or_fields}; a table starts with its header"
+        ),
+    )
+}
+
+impl Reading {
+    fn usual_answers(&self) -> &'static [&'static str] {
+        if self.kind == Some(Kind::Extract) { EXTRACTED } else { LABEL }
+    }
+
+    pub(super) fn text_among<'a>(&self, names: &[&'a str]) -> Option<&'a str> {
+        self.trained
+            .iter()
+            .find_map(|trained| find(names, &trained.text))
+            .filter(|_| self.text.is_none())
+            .or_else(|| among(names, self.text.as_deref(), TEXT))
+    }
+
+    pub(super) fn answer_among<'a>(&self, names: &[&'a str]) -> Option<&'a str> {
+        let trained = self.trained.iter().find_map(|trained| find(names, trained.label.as_ref()?));
+        trained
+            .filter(|_| self.label.is_none())
+            .or_else(|| among(names, self.label.as_deref(), self.usual_answers()))
+    }
+
+    /// Whether a row of cells names the columns that are needed.
+    pub(super) fn finds_columns(&self, names: &[&str]) -> bool {
+        let has_fields = self.fields.as_ref().is_some_and(|fields| find(names, &fields[0]).is_some());
+        let has_answer = self.kind.is_none() || has_fields || self.answer_among(names).is_some();
+        (self.text_among(names).is_some() && has_answer) || names.contains(&"messages")
+    }
+
+    /// The column's name, and the text. A list of tokens is joined by spaces.
+    pub fn text_of<'a>(&self, record: &'a Record) -> Result<(&'a str, Cow<'a, str>)> {
+        let names = record.names();
+        let name =
+            self.text_among(&names).ok_or_else(|| missing(&names, self.text.as_deref(), TEXT, "text"))?;
+        let text = match (tokens(record, name), &record.cells[name]) {
+            (Some(tokens), _) => tokens.join(" ").into(),
+            (_, Value::String(text)) => Cow::from(text),
+            (_, cell) => {
+                return Err(bad_input(format!("`{name}` is {cell}, not a string"), "put the text in quotes"));
             }
         };
-        if matches!(&answer, AnswerColumns::Label(name) if *name == text) {
+        if text.len() > ROW_BYTES { Err(limits::long_row(&format!("`{name}`"))) } else { Ok((name, text)) }
+    }
+
+    pub(super) fn answer_of(&self, record: &Record, text_column: &str, text: &str) -> Result<Answer> {
+        let names = record.names();
+        if let Some(wanted) =
+            self.fields.as_ref().filter(|wanted| self.trained.is_none() || find(&names, &wanted[0]).is_some())
+        {
+            let cell = |name: &String| {
+                find(&names, name)
+                    .map(|own| &record.cells[own])
+                    .ok_or_else(|| missing(&names, Some(name), &[], "fields"))
+            };
+            return fields(wanted.iter().map(|name| Ok((name, cell(name)?))).collect::<Result<Vec<_>>>()?);
+        }
+        let name = self
+            .answer_among(&names)
+            .ok_or_else(|| missing(&names, self.label.as_deref(), self.usual_answers(), "label"))?;
+        if name == text_column {
             return Err(bad_input(
-                format!("`{text}` is both the text and the label"),
+                format!("`{name}` is both the text and the label"),
                 "set `text` and `label` in the task",
             ));
+        } else if self.kind == Some(Kind::Classify) {
+            return self.labels(record, name);
         }
-        Ok(Self { text, answer })
+        match (&*structured(record, name)?, tokens(record, text_column).or_else(|| tokens(record, "tokens")))
+        {
+            (Value::Object(object), _) => fields(object.iter().collect()),
+            (Value::Array(tags), Some(tokens))
+                if tags.first().is_some_and(|tag| !tag.is_object() && !tag.is_array()) =>
+            {
+                self.tagged(&tokens, tags, text)
+            }
+            (Value::Array(list), _) => Ok(Answer::Fields(spans::of_offsets(
+                list,
+                text,
+                self.offsets.unwrap_or(Offsets::CodePoints),
+            )?)),
+            (other, _) => Err(bad_input(
+                format!("`{name}` is {other}"),
+                "give an object of fields or a list of spans; {} and [] mean that there are none",
+            )),
+        }
     }
 
-    pub fn row(&self, record: &Record) -> Result<Row> {
-        let text = string_cell(record, column(record, Some(&self.text), &[], "text")?)?;
-        let named = |name| column(record, Some(name), &[], "label");
-        let answer = match &self.answer {
-            AnswerColumns::Label(name) => Answer::Label(label(&record.cells[named(name)?], name)?),
-            AnswerColumns::Labels(name) => {
-                let cell = structured(record, named(name)?)?;
-                let help = "this file's first row has a list of labels, so every row needs one";
-                let list =
-                    cell.as_array().ok_or_else(|| bad_input(format!("`{name}` is not a list"), help))?;
-                let mut labels = list.iter().map(|value| label(value, name)).collect::<Result<Vec<_>>>()?;
-                labels.sort();
-                labels.dedup();
-                Answer::Labels(labels)
-            }
-            AnswerColumns::Extracted(name) => {
-                let name = column(record, name.as_deref(), EXTRACTED, "label")?;
-                Answer::Fields(match &*structured(record, name)? {
-                    Value::Object(object) => {
-                        fields(object.iter().map(|(name, value)| (name.as_str(), value)))?
-                    }
-                    Value::Array(list) => spans(list, text)?,
-                    other => {
-                        let help =
-                            "give an object of fields or a list of spans; {} and [] mean that there are none";
-                        return Err(bad_input(format!("`{name}` is {other}"), help));
-                    }
-                })
-            }
-            AnswerColumns::OneEach(names) => {
-                let cell = |name| column(record, Some(name), &[], "fields").map(|name| &record.cells[name]);
-                let cells =
-                    names.iter().map(|name| Ok((name.as_str(), cell(name)?))).collect::<Result<Vec<_>>>()?;
-                Answer::Fields(fields(cells.into_iter())?)
-            }
+    fn labels(&self, record: &Record, name: &str) -> Result<Answer> {
+        let cell = &record.cells[name];
+        let spelled = structured(record, name).ok().filter(|list| {
+            list.is_array() && (cell.is_array() || find(&[name], "labels").is_some() || self.label.is_some())
+        });
+        let mut labels: Vec<String> = match (
+            spelled.as_deref().and_then(Value::as_array),
+            cell.as_str().zip(self.label_separator.as_ref()),
+        ) {
+            (Some(list), _) => list.iter().map(|value| label(value, name)).collect::<Result<_>>()?,
+            (_, Some((cell, separator))) => cell
+                .split(separator)
+                .map(str::trim)
+                .filter(|label| !label.is_empty())
+                .map(str::to_owned)
+                .collect(),
+            _ => return Ok(Answer::Label(label(cell, name)?)),
         };
-        Ok(Row { line: record.line, text: text.to_owned(), answer })
+        labels.sort();
+        labels.dedup();
+        Ok(Answer::Labels(labels))
+    }
+
+    /// Where the row has a text of its own beside its tokens, the spans are moved into that.
+    fn tagged(&self, tokens: &[String], tags: &[Value], text: &str) -> Result<Answer> {
+        if tokens.len() != tags.len() {
+            return Err(bad_input(
+                format!("the row has {} tokens and {} tags", tokens.len(), tags.len()),
+                "give one tag for each token",
+            ));
+        }
+        let name = |tag: &Value| {
+            let numbered = tag.as_u64().and_then(|number| self.tags.as_ref()?.get(number as usize));
+            let help = "give the tags' names in order, as in tags = [\"O\", \"B-city\", \"I-city\"]";
+            tag.as_str()
+                .or(numbered.map(String::as_str))
+                .map(str::to_owned)
+                .ok_or_else(|| bad_input(format!("the tag {tag} has no name"), help))
+        };
+        let (mut starts, mut next) = (Vec::new(), 0);
+        for token in tokens {
+            let help =
+                "the tokens must stand in the text in order; or set text = \"tokens\" to use them alone";
+            next += text[next..]
+                .find(token.as_str())
+                .ok_or_else(|| bad_input(format!("the text lacks the token {token:?}"), help))?;
+            starts.push(next..next + token.len());
+            next += token.len();
+        }
+        Ok(Answer::Fields(spans::of_tags(text, &starts, &tags.iter().map(name).collect::<Result<Vec<_>>>()?)))
     }
 }
 
-/// The text of an unlabelled record: in the column that training used, or else in a usual one.
-pub fn text_of<'a>(record: &'a Record, trained_on: &str) -> Result<&'a str> {
-    let name = column(record, None, &[&[trained_on], TEXT].concat(), "text").map_err(|_| {
-        bad_input(
-            format!("the row has no `{trained_on}`"),
-            format!("give rows such as {{\"{trained_on}\": \"...\"}}"),
-        )
-    })?;
-    string_cell(record, name)
-}
-
-/// The record's own spelling of the chosen column, or of the first usual one that it has.
-fn column<'a>(record: &'a Record, chosen: Option<&str>, usual: &[&str], setting: &str) -> Result<&'a str> {
-    let names = || record.cells.keys().map(String::as_str);
-    let find = |wanted: &str| {
-        names()
-            .find(|name| *name == wanted)
-            .or_else(|| names().find(|name| name.trim().eq_ignore_ascii_case(wanted)))
-    };
-    match chosen {
-        Some(chosen) => find(chosen).ok_or_else(|| bad_input(format!("the row has no `{chosen}`"), suggest(chosen, names()))),
-        None => usual.iter().find_map(|name| find(name)).ok_or_else(|| {
-            let found = names().collect::<Vec<_>>().join(", ");
-            let or_fields = if usual == EXTRACTED { ", or one column a field with `fields = [...]`" } else { "" };
-            bad_input(
-                format!("the row has none of the usual columns ({}); it has: {found}", usual.join(", ")),
-                format!("name the column in the task with `{setting} = \"...\"`{or_fields}; a CSV file starts with its header"),
-            )
-        }),
+impl Record {
+    pub fn names(&self) -> Vec<&str> {
+        self.cells.keys().map(String::as_str).collect()
     }
 }
 
-fn string_cell<'a>(record: &'a Record, name: &str) -> Result<&'a str> {
-    let cell = &record.cells[name];
-    cell.as_str()
-        .ok_or_else(|| bad_input(format!("`{name}` is {cell}, not a string"), "put the text in quotes"))
+fn tokens(record: &Record, name: &str) -> Option<Vec<String>> {
+    record
+        .cells
+        .get(name)
+        .filter(|cell| cell.is_array() || (record.tabular && ["tokens", "words"].contains(&name)))?;
+    structured(record, name).ok()?.as_array()?.iter().map(|token| token.as_str().map(str::to_owned)).collect()
 }
 
 fn structured<'a>(record: &'a Record, name: &str) -> Result<Cow<'a, Value>> {
@@ -138,7 +231,7 @@ fn structured<'a>(record: &'a Record, name: &str) -> Result<Cow<'a, Value>> {
             serde_json::from_str(spelled).map(Cow::Owned).map_err(|error| {
                 bad_input(
                     format!("`{name}` is not JSON: {error}"),
-                    "in CSV, write a list or an object as JSON: [] or {}",
+                    "in a table, write a list or an object as JSON: [] or {}",
                 )
             })
         }
@@ -155,15 +248,17 @@ fn scalar(value: &Value) -> Option<String> {
     }
 }
 
-fn label(value: &Value, column: &str) -> Result<String> {
+pub fn label(value: &Value, column: &str) -> Result<String> {
     scalar(value).filter(|label| !label.trim().is_empty()).ok_or_else(|| {
-        let help = "label the row or remove it; for several labels, give every row a list";
-        bad_input(format!("`{column}` is {value}, which is not a label"), help)
+        bad_input(
+            format!("`{column}` is {value}, which is not a label"),
+            "label the row or remove it; for several labels, give every row a list",
+        )
     })
 }
 
 /// `null`, `""` and `[]` each say that a field has no value in this row.
-fn fields<'a>(cells: impl Iterator<Item = (&'a str, &'a Value)>) -> Result<Vec<Field>> {
+fn fields(cells: Vec<(&String, &Value)>) -> Result<Answer> {
     let mut fields = Vec::new();
     for (name, cell) in cells {
         let given = cell.as_array().map_or(std::slice::from_ref(cell), Vec::as_slice);
@@ -173,38 +268,8 @@ fn fields<'a>(cells: impl Iterator<Item = (&'a str, &'a Value)>) -> Result<Vec<F
         });
         let values = values.collect::<Result<Vec<_>>>()?;
         if !values.is_empty() {
-            fields.push(Field { name: name.to_owned(), values, list: cell.is_array(), starts: Vec::new() });
+            fields.push(Field { name: name.clone(), values, list: cell.is_array(), starts: Vec::new() });
         }
     }
-    Ok(fields)
-}
-
-fn spans(list: &[Value], text: &str) -> Result<Vec<Field>> {
-    let bytes: Vec<usize> = text.char_indices().map(|(at, _)| at).chain([text.len()]).collect();
-    let counting = "offsets count code points from 0, and `end` is the first one past the span";
-    let mut spans = Vec::new();
-    for span in list {
-        let offset = |key| span.get(key).and_then(Value::as_u64).map(|offset| offset as usize);
-        let (Some(start), Some(end), Some(name)) = (offset("start"), offset("end"), span.get("label")) else {
-            return Err(bad_input(
-                format!("{span} is not a span"),
-                r#"write {"start": 8, "end": 12, "label": "city"}"#,
-            ));
-        };
-        if start >= end {
-            return Err(bad_input(format!("span {start}..{end} is empty or runs backwards"), counting));
-        } else if end >= bytes.len() {
-            let message = format!("span {start}..{end} ends past the text ({} characters)", bytes.len() - 1);
-            return Err(bad_input(message, counting));
-        }
-        let value = &text[bytes[start]..bytes[end]];
-        if let Some(quoted) = span.get("text").and_then(Value::as_str).filter(|quoted| *quoted != value) {
-            return Err(bad_input(
-                format!("span {start}..{end} covers {value:?}, but says {quoted:?}"),
-                counting,
-            ));
-        }
-        spans.push((label(name, "label")?, bytes[start]..bytes[end]));
-    }
-    Ok(Field::of_spans(text, spans))
+    Ok(Answer::Fields(fields))
 }

@@ -1,29 +1,56 @@
 //! Labelled files in, typed rows out. No type is guessed and no row is passed over in silence.
 
 mod columns;
-mod csv;
-mod records;
+mod dialects;
+pub mod encoding;
+mod forms;
+pub mod limits;
+mod reading;
+mod spans;
 mod split;
 mod summary;
+mod survey;
 
+use std::fmt;
 use std::ops::Range;
-use std::path::Path;
 
-use anyhow::Result;
 use serde::{Deserialize, Serialize};
 
-pub use columns::{Columns, text_of};
-pub use records::{Record, Records};
+pub use dialects::message_text;
+pub use forms::Record;
+pub use reading::{Columns, Labelled, Reading, Unlabelled};
 pub use split::split;
 pub use summary::Summary;
+pub use survey::survey;
 
-use crate::error::bad_input;
-use crate::recipe::TaskSettings;
+/// Where a row starts in the user's file.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, schemars::JsonSchema)]
+#[serde(untagged)]
+pub enum Line {
+    Number(usize),
+    /// `FILE:NUMBER`, where a split has several files.
+    InFile(String),
+}
+
+impl fmt::Display for Line {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Number(number) => number.fmt(f),
+            Self::InFile(place) => place.fmt(f),
+        }
+    }
+}
+
+/// The first few of some lines.
+pub fn lines<'a>(lines: impl IntoIterator<Item = &'a Line>) -> String {
+    let mut shown: Vec<String> = lines.into_iter().take(6).map(Line::to_string).collect();
+    shown.iter_mut().skip(5).for_each(|last| *last = "...".into());
+    format!("line{} {}", if shown.len() > 1 { "s" } else { "" }, shown.join(", "))
+}
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Row {
-    /// Where the row starts in the user's file.
-    pub line: usize,
+    pub line: Line,
     pub text: String,
     pub answer: Answer,
 }
@@ -70,7 +97,7 @@ impl Field {
 /// A row that is read but not trained on.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct SetAside {
-    pub line: usize,
+    pub line: Line,
     pub reason: String,
 }
 
@@ -109,30 +136,5 @@ impl Row {
     }
 }
 
-/// Reads every row of a labelled file, and names the columns that it was read from.
-pub fn read(path: &Path, task: &TaskSettings) -> Result<(Vec<Row>, Columns)> {
-    let mut columns = None;
-    let mut rows = Vec::new();
-    for record in Records::open(path)? {
-        let record = record?;
-        let place = |error: anyhow::Error| error.context(format!("{}:{}", path.display(), record.line));
-        let columns = match &columns {
-            Some(columns) => columns,
-            None => columns.insert(Columns::find(&record, task).map_err(place)?),
-        };
-        rows.push(columns.row(&record).map_err(place)?);
-    }
-    let empty =
-        || bad_input(format!("{} has no rows", path.display()), "give a jsonl or CSV file of labelled rows");
-    Ok((rows, columns.ok_or_else(empty)?))
-}
-
-/// The texts of a file, labelled or not.
-pub fn read_texts(path: &Path, column: &str) -> Result<Vec<String>> {
-    let text = |record: Record| {
-        text_of(&record, column)
-            .map(str::to_owned)
-            .map_err(|error| error.context(format!("{}:{}", path.display(), record.line)))
-    };
-    Records::open(path)?.map(|record| text(record?)).collect()
-}
+#[cfg(test)]
+mod tests;

@@ -38,7 +38,11 @@ mod tests {
 
     #[test]
     fn the_split_is_a_stratified_tenth_that_keeps_copies_together() {
-        let row = |label: &str, text: String| Row { line: 0, text, answer: Answer::Label(label.into()) };
+        let row = |label: &str, text: String| Row {
+            line: crate::data::Line::Number(0),
+            text,
+            answer: Answer::Label(label.into()),
+        };
         let mut rows: Vec<Row> = (0..100).map(|n| row("a", format!("a {n}"))).collect();
         rows.extend(
             (0..100).map(|n| row("b", if n < 50 { format!("b {n}") } else { format!("B  {}", n - 50) })),

@@ -1,10 +1,11 @@
 //! What a set of rows holds, and how it stands to the training set.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 
 use serde::{Deserialize, Serialize};
 
-use super::Row;
+use super::{Line, Row};
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Summary {
@@ -12,12 +13,15 @@ pub struct Summary {
     /// How often each label or field stands in the answers.
     pub labels: BTreeMap<String, usize>,
     pub characters: Lengths,
+    pub most_words: usize,
     /// Rows whose text, with case and spacing folded, repeats an earlier row's.
     pub duplicates: usize,
     /// The lines of those duplicates whose answer differs from the first's.
-    pub conflicting_lines: Vec<usize>,
+    pub conflicting_lines: Vec<Line>,
     /// For each earlier split, the lines of this one whose text it also holds.
-    pub overlap_lines: BTreeMap<String, Vec<usize>>,
+    pub overlap_lines: BTreeMap<String, Vec<Line>>,
+    /// The same for texts that differ only in punctuation, in the order of their words, or in one word of many.
+    pub near_lines: BTreeMap<String, Vec<Line>>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -26,6 +30,20 @@ pub struct Lengths {
     pub p50: usize,
     pub p95: usize,
     pub max: usize,
+}
+
+/// Hashes of a text's bag of words: whole and, if it has ten or more, without each one. Near texts share one.
+fn likenesses(text: &str) -> Vec<u64> {
+    let words = text.split(|c: char| !c.is_alphanumeric()).filter(|word| !word.is_empty());
+    let hashes: Vec<u64> =
+        words.map(|word| BuildHasherDefault::<DefaultHasher>::new().hash_one(word)).collect();
+    let Some(whole) = hashes.iter().copied().reduce(u64::wrapping_add) else { return Vec::new() };
+    hashes
+        .iter()
+        .filter(|_| hashes.len() >= 10)
+        .map(|word| whole.wrapping_sub(*word))
+        .chain([whole])
+        .collect()
 }
 
 impl Summary {
@@ -38,14 +56,33 @@ impl Summary {
                 *labels.entry((*name).to_owned()).or_default() += 1;
             }
             if first.entry(text).or_insert(row).answer.items() != items {
-                conflicting_lines.push(row.line);
+                conflicting_lines.push(row.line.clone());
             }
         }
-        let overlap_lines = earlier.iter().map(|(name, others)| {
-            let others: HashSet<String> = others.iter().map(Row::folded).collect();
-            let shared = rows.iter().zip(&folded).filter(|(_, text)| others.contains(*text));
-            ((*name).to_owned(), shared.map(|(row, _)| row.line).collect())
-        });
+        let (mut overlap_lines, mut near_lines) = (BTreeMap::new(), BTreeMap::new());
+        for (name, others) in earlier {
+            // Only this split is indexed, since it is the smaller.
+            let mut unseen: HashSet<&str> = folded.iter().map(String::as_str).collect();
+            let mut unlike: HashSet<u64> = folded.iter().flat_map(|text| likenesses(text)).collect();
+            for other in others.iter().map(Row::folded) {
+                unseen.remove(other.as_str());
+                likenesses(&other).iter().for_each(|likeness| _ = unlike.remove(likeness));
+            }
+            let lines = |has: &dyn Fn(&str) -> bool| {
+                rows.iter()
+                    .zip(&folded)
+                    .filter(|(_, text)| has(text))
+                    .map(|(row, _)| row.line.clone())
+                    .collect()
+            };
+            overlap_lines.insert((*name).to_owned(), lines(&|text| !unseen.contains(text)));
+            near_lines.insert(
+                (*name).to_owned(),
+                lines(&|text| {
+                    unseen.contains(text) && likenesses(text).iter().any(|one| !unlike.contains(one))
+                }),
+            );
+        }
         let mut lengths: Vec<usize> = rows.iter().map(|row| row.text.chars().count()).collect();
         lengths.sort_unstable();
         let at = |percent: usize| {
@@ -55,9 +92,11 @@ impl Summary {
             rows: rows.len(),
             labels,
             characters: Lengths { min: at(0), p50: at(50), p95: at(95), max: at(100) },
+            most_words: rows.iter().map(|row| row.text.split_whitespace().count()).max().unwrap_or(0),
             duplicates: rows.len() - first.len(),
             conflicting_lines,
-            overlap_lines: overlap_lines.collect(),
+            overlap_lines,
+            near_lines,
         }
     }
 

@@ -8,6 +8,7 @@ use anyhow::Result;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
+use crate::data::Columns;
 use crate::error::{Rejected, bad_input};
 use crate::recipe::{Decoding, Export, Kind};
 use crate::store::{self, Digest};
@@ -27,7 +28,7 @@ pub struct Manifest {
     pub repairs: BTreeMap<String, String>,
     #[serde(flatten)]
     pub origin: Origin,
-    pub text_column: String,
+    pub columns: Columns,
     pub decoding: Decoding,
     #[serde(flatten)]
     pub spec: Spec,

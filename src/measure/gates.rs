@@ -96,7 +96,8 @@ mod tests {
     /// 100 rows, all right in the trained model and in the export's raw format; `lost` are wrong in its chat format.
     fn failures(gates: &str, lost: usize) -> Vec<String> {
         let right = Answer::Label("a".into());
-        let rows = vec![Row { line: 1, text: String::new(), answer: right.clone() }; 100];
+        let rows =
+            vec![Row { line: crate::data::Line::Number(1), text: String::new(), answer: right.clone() }; 100];
         let (gold, trained) = (Gold::new(rows.clone(), &rows, 0), vec![Reply::from(Some(right)); 100]);
         let formats = vec![
             Scored::new(Some((Format::Raw, Decoding::Free)), &gold, &trained, &trained),

@@ -6,6 +6,7 @@ use anyhow::Result;
 
 use super::validate::Examination;
 use super::{Context, Inputs, Job, Phase, Step, StepId, prepare, train};
+use crate::data::Columns;
 use crate::export::onnx::Repairs;
 use crate::export::{self, Harm, Manifest};
 use crate::log;
@@ -32,8 +33,8 @@ impl Export<'_> {
         Phase::Prepare.of(&self.0.model.task)
     }
 
-    fn text_column(&self, context: &Context) -> Result<String> {
-        Ok(context.read::<prepare::Report>(&self.prepared(), prepare::REPORT)?.text_column)
+    fn columns(&self, context: &Context) -> Result<Columns> {
+        Ok(context.read::<prepare::Report>(&self.prepared(), prepare::REPORT)?.columns)
     }
 
     fn write(
@@ -69,7 +70,7 @@ impl Export<'_> {
                 .map(|(slot, treatment)| (slot.to_string(), treatment.name().into()))
                 .collect(),
             origin: context.read(&trained, train::ORIGIN)?,
-            text_column: self.text_column(context)?,
+            columns: self.columns(context)?,
             decoding: artifact.model.decoding,
             spec: task.spec.clone(),
             model_file: export::model_file(artifact.export),
@@ -129,7 +130,7 @@ impl Step for Export<'_> {
             .with("the trained model", context.digest(&trained, train::MODEL))
             .with("the base or its layers", context.digest(&trained, train::ORIGIN))
             .with("task", &self.0.model.task)
-            .with("text", self.text_column(context)?)
+            .with("columns", self.columns(context)?)
             .with("decoding", self.0.model.decoding)
             .with("abstain", self.0.model.abstain)
             .with("reduce_range", int8.then(|| self.0.reduce_range()))

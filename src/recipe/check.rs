@@ -97,6 +97,31 @@ fn task<'a>(section: &Section<'a>, task: &'a TaskSettings) -> Result<()> {
             "keep one of the two",
         )?;
     }
+    for (key, files) in
+        [("train", Some(&task.train)), ("validation", task.validation.as_ref()), ("test", task.test.as_ref())]
+    {
+        let Some(paths) = files.map(Files::paths) else { continue };
+        section.distinct(key, paths)?;
+        let plain = paths.iter().all(|path| !path.to_string_lossy().contains(char::is_control));
+        section.require(
+            plain,
+            key,
+            "a backslash in this path was read as an escape",
+            "write paths with /, or in 'single quotes'",
+        )?;
+    }
+    section.require(
+        task.separator.is_none_or(|one| one.is_ascii()),
+        "separator",
+        "this cannot be a separator",
+        "give one ASCII character",
+    )?;
+    section.require(
+        task.label_separator.as_deref() != Some(""),
+        "label_separator",
+        "it is empty",
+        "give what stands between two labels",
+    )?;
     gates(section, &task.gates)
 }
 

@@ -1,6 +1,7 @@
 //! A recipe whose every key has been checked.
 
 mod check;
+mod fitted;
 mod settings;
 mod source;
 
@@ -10,6 +11,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 
+pub use fitted::fitted;
 pub use settings::*;
 use source::Source;
 
@@ -42,7 +44,10 @@ impl Recipe {
 
     /// A path written in the recipe, as seen from the working folder.
     pub fn resolve(&self, path: &Path) -> PathBuf {
-        let joined = self.source.folder().join(path);
+        let joined = Some(self.source.folder().join(path)).filter(|joined| joined.exists());
+        // A recipe from Windows may part its folders with backslashes.
+        let joined =
+            joined.unwrap_or_else(|| self.source.folder().join(path.to_string_lossy().replace('\\', "/")));
         let (Ok(real), Ok(here)) = (joined.canonicalize(), std::env::current_dir()) else { return joined };
         real.strip_prefix(here).ok().filter(|rest| !rest.as_os_str().is_empty()).unwrap_or(&real).to_owned()
     }

@@ -4,14 +4,17 @@ use std::collections::BTreeMap;
 use std::fmt;
 use std::path::PathBuf;
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
+
+use crate::data::Reading;
 
 /// An enum of plain words, spelled the same in a recipe, in JSON and in messages.
 macro_rules! words {
     ($(#[$doc:meta])* $name:ident { $($variant:ident = $word:literal),+ }) => {
         $(#[$doc])*
-        #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-        pub enum $name { $(#[serde(rename = $word)] $variant),+ }
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema, clap::ValueEnum)]
+        pub enum $name { $(#[serde(rename = $word)] #[value(name = $word)] $variant),+ }
 
         impl fmt::Display for $name {
             fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
@@ -23,6 +26,8 @@ macro_rules! words {
 
 words!(Kind { Classify = "classify", Extract = "extract" });
 words!(Head { Generate = "generate", Label = "label", Spans = "spans" });
+words!(Form { Json = "json", Table = "table", Conll = "conll", Lines = "lines" });
+words!(Offsets { CodePoints = "codepoints", Utf16 = "utf16", Bytes = "bytes" });
 words!(Auto { Auto = "auto" });
 words!(Balanced { Balanced = "balanced" });
 words!(Precision { Auto = "auto", F32 = "f32", Bf16 = "bf16", F16 = "f16" });
@@ -59,19 +64,102 @@ pub struct Document {
 #[serde(deny_unknown_fields)]
 pub struct TaskSettings {
     pub kind: Kind,
-    pub train: PathBuf,
-    pub validation: Option<PathBuf>,
-    pub test: Option<PathBuf>,
+    pub train: Files,
+    /// Makes every choice. By default a stratified tenth of `train`.
+    pub validation: Option<Files>,
+    /// Gates are judged on it.
+    pub test: Option<Files>,
+    /// The column that holds the text.
     pub text: Option<String>,
     /// The column that holds the answer.
     pub label: Option<String>,
     /// Columns that each hold one field, as in a spreadsheet.
     pub fields: Option<Vec<String>>,
+    /// What parts several labels in one cell.
+    pub label_separator: Option<String>,
+    /// The names of tags that are given as numbers.
+    pub tags: Option<Vec<String>>,
+    /// What spans' offsets count.
+    pub offsets: Option<Offsets>,
+    /// The files' form, where their content misleads.
+    pub form: Option<Form>,
+    pub encoding: Option<String>,
+    /// What parts a table's cells.
+    pub separator: Option<char>,
+    /// Whether a table's cells can be quoted.
+    pub quotes: Option<bool>,
+    /// The sheet of a workbook.
+    pub sheet: Option<String>,
     /// Seeds the validation split.
     #[serde(default)]
     pub seed: u64,
     #[serde(default)]
     pub gates: Gates,
+    /// Further sets that each artifact is scored on, such as a safety or regression suite.
+    #[serde(default)]
+    pub sets: BTreeMap<String, SetSettings>,
+    /// Keeps texts and answers out of the evidence.
+    #[serde(default)]
+    pub private: bool,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct SetSettings {
+    pub file: Files,
+    #[serde(default)]
+    pub gates: Gates,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(untagged, expecting = "expected a path, or a list of paths")]
+pub enum Files {
+    One(PathBuf),
+    Several(Vec<PathBuf>),
+}
+
+impl Files {
+    pub fn paths(&self) -> &[PathBuf] {
+        match self {
+            Self::One(path) => std::slice::from_ref(path),
+            Self::Several(paths) => paths,
+        }
+    }
+}
+
+impl TaskSettings {
+    pub fn reading(&self) -> Reading {
+        let Self {
+            kind,
+            text,
+            label,
+            fields,
+            label_separator,
+            tags,
+            offsets,
+            form,
+            encoding,
+            separator,
+            quotes,
+            sheet,
+            ..
+        } = self.clone();
+        Reading {
+            kind: Some(kind),
+            text,
+            label,
+            fields,
+            label_separator,
+            tags,
+            offsets,
+            form,
+            encoding,
+            separator,
+            quotes,
+            sheet,
+            trained: None,
+        }
+    }
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

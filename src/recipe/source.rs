@@ -8,6 +8,7 @@ use serde_path_to_error::Segment;
 use toml::de::{DeTable, DeValue};
 use toml::{Table, Value};
 
+use crate::data::encoding::Utf8;
 use crate::error::{bad_input, suggest};
 
 #[derive(Clone)]
@@ -19,17 +20,17 @@ pub struct Source {
 
 impl Source {
     pub fn read(path: &Path, sets: &[String]) -> Result<Self> {
-        let text = std::fs::read_to_string(path).map_err(|error| {
+        let text = read_text(path).map_err(|error| {
             bad_input(
                 format!("cannot read the recipe {}: {error}", path.display()),
-                "name a UTF-8 recipe with --recipe, or write one with `toolkit init`",
+                "name a recipe with --recipe, or write one with `toolkit init`",
             )
         })?;
         let mut overrides = Table::new();
         for set in sets {
             merge(&mut overrides, parse_set(set)?);
         }
-        Ok(Self { path: path.to_owned(), text: text.trim_start_matches('\u{feff}').to_owned(), overrides })
+        Ok(Self { path: path.to_owned(), text, overrides })
     }
 
     pub fn folder(&self) -> &Path {
@@ -40,7 +41,16 @@ impl Source {
         let mut table: Table = toml::from_str(&self.text).map_err(|error| {
             let line = self.line_at(error.span().map_or(0, |span| span.start));
             let message = format!("{}:{line}: {}", self.path.display(), error.message());
-            bad_input(message, "a recipe is TOML: strings need quotes, and each key stands once")
+            let help = match self.text.lines().nth(line - 1).unwrap_or_default() {
+                line if line.contains('\\') => {
+                    "write paths with /, or in 'single quotes': between \" a backslash is an escape"
+                }
+                line if line.contains(['“', '”', '‘', '’']) => {
+                    "an editor has curled the quotes; make them straight"
+                }
+                _ => "a recipe is TOML: strings need quotes, and each key stands once",
+            };
+            bad_input(message, help)
         })?;
         merge(&mut table, self.overrides.clone());
         serde_path_to_error::deserialize(Value::Table(table)).map_err(|error| {
@@ -100,6 +110,13 @@ impl Source {
     fn line_at(&self, offset: usize) -> usize {
         1 + self.text.bytes().take(offset).filter(|byte| *byte == b'\n').count()
     }
+}
+
+/// In whatever encoding and line endings an editor has saved it.
+fn read_text(path: &Path) -> std::io::Result<String> {
+    let file = std::io::BufReader::new(std::fs::File::open(path)?);
+    let text = std::io::read_to_string(Utf8::new(file, &path.display().to_string(), None)?)?;
+    Ok(text.replace("\r\n", "\n").replace('\r', "\n"))
 }
 
 /// A value that is not TOML is taken as a string, since the shell has eaten its quotes.

@@ -42,7 +42,7 @@ pub fn render(manifest: &Manifest, evidence: &Evidence) -> String {
         threads = evidence.host.threads,
         scores = list(scores),
         calibration = evidence.calibration,
-        column = manifest.text_column,
+        column = manifest.columns.text,
         stock = stock_use(manifest),
         reading = reading(spec),
         names = list(spec.schema.names().iter().map(|name| format!("`{name}`"))),

@@ -14,6 +14,7 @@ use crate::error::{bad_input, describe, suggest};
 use crate::export::Manifest;
 use crate::log;
 use crate::measure::{Calibration, Quality};
+use crate::runtime::Predictor;
 use crate::store::{self, Digest, atomic};
 
 pub struct Registry {
@@ -60,6 +61,12 @@ impl Bundle {
             return Err(crate::error::Rejected(message).into());
         }
         Ok(Self { path: path.canonicalize()?, manifest, evidence })
+    }
+
+    /// In this process, once each file has been checked against the manifest.
+    pub fn load(&self, threads: usize) -> Result<Predictor> {
+        self.manifest.verify(&self.path, Digest::of_file)?;
+        Predictor::load(&self.path, &self.manifest, threads)
     }
 }
 

@@ -2,8 +2,9 @@
 
 use std::num::NonZeroU32;
 use std::path::Path;
+use std::sync::{Arc, LazyLock};
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, anyhow, bail, ensure};
 use llama_cpp_2::context::LlamaContext;
 use llama_cpp_2::context::params::{LlamaContextParams, LlamaPoolingType};
 use llama_cpp_2::llama_backend::LlamaBackend;
@@ -19,8 +20,9 @@ use crate::task::Engine;
 pub const VERSION: &str = "0.1.161";
 
 pub struct Llama {
-    model: &'static LlamaModel,
+    /// Borrows `model`, and stands before it so that it is dropped first.
     context: LlamaContext<'static>,
+    model: Arc<LlamaModel>,
     /// A label or tag head, which is applied here to llama.cpp's hidden states.
     head: Option<Transformer>,
     /// The tokens that every sequence starts with, which stay in the cache.
@@ -38,14 +40,18 @@ pub fn check_cpu() -> Result<()> {
 }
 
 impl Llama {
-    /// A process loads one model and keeps it to the end, so what the context borrows is never freed.
     pub fn load(file: &Path, head: Option<Transformer>, context: usize, threads: usize) -> Result<Self> {
         check_cpu()?;
-        llama_cpp_2::send_logs_to_tracing(llama_cpp_2::LogOptions::default().with_logs_enabled(false));
-        let backend = Box::leak(Box::new(LlamaBackend::init()?));
+        static BACKEND: LazyLock<Result<LlamaBackend, String>> = LazyLock::new(|| {
+            llama_cpp_2::send_logs_to_tracing(llama_cpp_2::LogOptions::default().with_logs_enabled(false));
+            LlamaBackend::init().map_err(|error| error.to_string())
+        });
+        let backend = BACKEND.as_ref().map_err(|error| anyhow!("llama.cpp did not start: {error}"))?;
         let model =
             LlamaModel::load_from_file(backend, file, &LlamaModelParams::default().with_n_gpu_layers(0))?;
-        let model = Box::leak(Box::new(model));
+        let model = Arc::new(model);
+        // SAFETY: the model stays where it is until its `Arc` is dropped, which is after the context that borrows it.
+        let borrowed = unsafe { &*Arc::as_ptr(&model) };
         let settings = LlamaContextParams::default()
             .with_n_ctx(NonZeroU32::new(context as u32))
             .with_n_batch(context as u32)
@@ -56,7 +62,13 @@ impl Llama {
             .with_no_perf(true)
             .with_n_threads(threads as i32)
             .with_n_threads_batch(threads as i32);
-        Ok(Self { model, context: model.new_context(backend, settings)?, head, start: Vec::new(), length: 0 })
+        Ok(Self {
+            model,
+            context: borrowed.new_context(backend, settings)?,
+            head,
+            start: Vec::new(),
+            length: 0,
+        })
     }
 
     fn feed(&mut self, ids: &[u32], wanted: impl Fn(usize) -> bool) -> Result<()> {

@@ -8,10 +8,13 @@ pub mod worker;
 
 use std::path::Path;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use burn::tensor::Device;
+use serde_json::{Value, json};
 
+use crate::error::bad_input;
 use crate::export::{HEAD_FILE, Manifest};
+use crate::log;
 use crate::model::{BurnEngine, Model, Transformer};
 use crate::recipe::Export;
 use crate::task::{Engine, Reply, Task, Tokenizer, Vocab, Way};
@@ -45,6 +48,8 @@ impl Runtime {
 pub struct Predictor {
     pub task: Task,
     pub engine: Box<dyn Engine>,
+    /// How `predict` asks.
+    pub way: Way,
 }
 
 impl Predictor {
@@ -77,10 +82,44 @@ impl Predictor {
             let engine = load().with_context(|| format!("cannot load {}", file.display()));
             (task.and_then(|thread| thread.join().ok()), engine)
         });
-        Ok(Self { engine: engine?, task: task.unwrap_or_else(read_task)? })
+        Ok(Self {
+            way: manifest.spec.ways(manifest.decoding)[0],
+            engine: engine?,
+            task: task.unwrap_or_else(read_task)?,
+        })
     }
 
     pub fn answer(&mut self, text: &str, way: Way) -> Result<Reply> {
         self.task.answer(self.engine.as_mut(), &[text], way)?.pop().context("no reply")
+    }
+
+    pub fn answer_all(&mut self, texts: &[&str]) -> Result<Vec<Reply>> {
+        log::bar("answering", texts.len())
+            .wrap_iter(texts.iter())
+            .map(|text| self.answer(text, self.way))
+            .collect()
+    }
+
+    /// The answer as `predict` prints it, with the `top` best labels if any are asked for.
+    pub fn predict(&mut self, text: &str, top: usize) -> Result<Value> {
+        let refused =
+            |error: String| bad_input(error, "shorten the text, or train with a larger `max_length`");
+        self.task.readable(text).map_err(|error| refused(error.to_string()))?;
+        let reply = self.answer(text, self.way)?;
+        ensure!(reply.answer.is_some(), reply.error.unwrap_or_default());
+        let mut json = reply.to_json(text);
+        if top > 0 {
+            let ranked = self.task.ranked_labels(self.engine.as_mut(), text, &reply)?.into_iter().take(top);
+            json["top"] = ranked.map(|(label, score)| json!({"label": label, "score": score})).collect();
+        }
+        Ok(json)
+    }
+
+    /// A row's line of output: its `id`, then its answer or its error.
+    pub fn line(id: Option<Value>, answer: Result<Value>) -> Value {
+        let answer = answer.unwrap_or_else(|error| json!({"error": format!("{error:#}")}));
+        let answer =
+            answer.as_object().into_iter().flatten().map(|(key, value)| (key.clone(), value.clone()));
+        id.map(|id| ("id".to_owned(), id)).into_iter().chain(answer).collect()
     }
 }

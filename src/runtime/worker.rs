@@ -40,7 +40,7 @@ enum Request {
 pub fn serve(bundle: &Path, threads: usize) -> Result<()> {
     let mut predictor = Predictor::load(bundle, &Manifest::read(bundle)?, threads)?;
     for line in std::io::stdin().lines() {
-        let Predictor { task, engine } = &mut predictor;
+        let Predictor { task, engine, .. } = &mut predictor;
         let response = match serde_json::from_str(&line?)? {
             Request::Answer { text, way } => json!(predictor.answer(&text, way)?),
             Request::TokenMismatch { text, prompt } => {

@@ -91,7 +91,12 @@ impl Repo {
         if let Some(path) = self.cached(commit, name) {
             return Ok(Some(path));
         }
-        let Some(listing) = self.listing(commit, name)? else { return Ok(None) };
+        // That a commit lacks a file is kept too, so that a warm cache needs no network.
+        let absent = self.folder.join(".no_exist").join(commit).join(name);
+        let Some(listing) = (if absent.exists() { None } else { self.listing(commit, name)? }) else {
+            let _ = atomic::write(&absent, "");
+            return Ok(None);
+        };
         let link = self.folder.join("snapshots").join(commit).join(name);
         let locks = cache().join(".locks").join(self.folder.file_name().unwrap_or_default());
         for folder in [&self.folder.join("blobs"), &locks, link.parent().unwrap_or(&link)] {

@@ -1,11 +1,12 @@
 //! The `generate` head: a prompt in, and the answer written token by token.
 
+use std::collections::BTreeMap;
 use std::time::Instant;
 
 use anyhow::{Context, Result, ensure};
 
 use super::answer_tokens::answer_ids;
-use super::generation::Generation;
+use super::generation::{Generation, share};
 use super::reply::elapsed_ms;
 use super::{Engine, Example, Reply, Target, Task, Way};
 use crate::data::Row;
@@ -42,6 +43,23 @@ impl Task {
         let targets = answer.iter().enumerate().map(target).collect();
         ids.extend(&answer[..answer.len() - 1]);
         Ok(Example { ids, shared, targets })
+    }
+
+    /// Each label's probability under the constraint, where labels take several tokens: one pass for each fork.
+    pub(super) fn label_probabilities(&self, engine: &mut dyn Engine, text: &str) -> Result<Vec<f64>> {
+        let ((prompt, shared), labels) = (self.prompted(self.readable(text)?, 0)?, &self.answer_tokens.first);
+        let mut forks: BTreeMap<&[u32], BTreeMap<u32, f64>> = BTreeMap::new();
+        for (ids, at) in labels.iter().flat_map(|ids| (0..ids.len()).map(move |at| (ids, at))) {
+            forks.entry(&ids[..at]).or_default().insert(ids[at], 1.0);
+        }
+        for (written, next) in forks.iter_mut().filter(|(_, next)| next.len() > 1) {
+            engine.begin(&prompt[..shared])?;
+            let (logits, allowed) =
+                (engine.forward(&[[&prompt[shared..], written].concat()])?.concat(), next.clone());
+            next.iter_mut()
+                .for_each(|(id, probability)| *probability = share(&logits, allowed.keys().copied(), *id));
+        }
+        Ok(labels.iter().map(|ids| (0..ids.len()).map(|at| forks[&ids[..at]][&ids[at]]).product()).collect())
     }
 
     pub(super) fn generate(&self, engine: &mut dyn Engine, texts: &[&str], way: Way) -> Result<Vec<Reply>> {

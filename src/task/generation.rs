@@ -221,7 +221,7 @@ impl<'a> Generation<'a> {
 }
 
 /// The probability of `chosen` among `allowed`. Tokens far behind it add nothing, and are not worth an exponential.
-fn share(logits: &[f32], allowed: impl Iterator<Item = u32>, chosen: u32) -> f64 {
+pub fn share(logits: &[f32], allowed: impl Iterator<Item = u32>, chosen: u32) -> f64 {
     let gaps = allowed.map(|id| logits[id as usize] - logits[chosen as usize]).filter(|gap| *gap > -16.0);
     gaps.map(|gap| f64::from(gap.exp())).sum::<f64>().recip()
 }

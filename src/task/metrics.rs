@@ -247,8 +247,10 @@ mod tests {
     use crate::data::Field;
 
     fn gold(answers: Vec<Answer>) -> Gold {
-        let rows: Vec<Row> =
-            answers.into_iter().map(|answer| Row { line: 1, text: String::new(), answer }).collect();
+        let rows: Vec<Row> = answers
+            .into_iter()
+            .map(|answer| Row { line: crate::data::Line::Number(1), text: String::new(), answer })
+            .collect();
         Gold::new(rows.clone(), &rows, 0)
     }
 

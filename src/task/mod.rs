@@ -30,6 +30,7 @@ pub use tokenizer::Tokenizer;
 pub use vocab::Vocab;
 
 use crate::data::Row;
+use crate::error::bad_input;
 use crate::recipe::Head;
 
 /// A model that turns token ids into logits.
@@ -143,6 +144,29 @@ impl Task {
             Head::Label => self.label(engine, texts),
             Head::Spans => self.tag(engine, texts),
         }
+    }
+
+    /// Every label with its score, the best first.
+    pub fn ranked_labels(
+        &self,
+        engine: &mut dyn Engine,
+        text: &str,
+        reply: &Reply,
+    ) -> Result<Vec<(&str, f64)>> {
+        let scores = match (&self.spec.schema, reply.logits.first()) {
+            (Schema::Fields { .. }, _) => {
+                return Err(bad_input("an extractor has no labels to rank", "leave out `top`"));
+            }
+            (_, Some((_, logits))) => self.probabilities(logits, self.spec.temperature.unwrap_or(1.0)),
+            (Schema::Label { .. }, None) => self.label_probabilities(engine, text)?,
+            (Schema::Labels { labels }, None) => {
+                labels.iter().map(|label| reply.scores.get(label).copied().unwrap_or(0.0)).collect()
+            }
+        };
+        let mut ranked: Vec<(&str, f64)> =
+            self.spec.schema.names().into_iter().zip(scores).filter(|(_, score)| *score > 0.0).collect();
+        ranked.sort_by(|a, b| b.1.total_cmp(&a.1));
+        Ok(ranked)
     }
 
     /// Runs windows in as few passes as the engine allows.

@@ -3,7 +3,7 @@ use super::*;
 use crate::data::Field;
 
 fn row(text: &str, answer: Answer) -> Row {
-    Row { line: 1, text: text.into(), answer }
+    Row { line: crate::data::Line::Number(1), text: text.into(), answer }
 }
 
 fn label(name: &str) -> Row {

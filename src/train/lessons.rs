@@ -11,7 +11,7 @@ use rayon::prelude::*;
 use super::Settings;
 use super::swap::Swapper;
 use super::teacher::{Teacher, nearby_text};
-use crate::data::Row;
+use crate::data::{Line, Row};
 use crate::recipe::ClassWeights;
 use crate::task::{Example, Reply, Schema, Task};
 
@@ -37,7 +37,7 @@ struct Lesson<'a> {
 }
 
 fn as_row(text: &str, reply: &Reply) -> Option<Row> {
-    Some(Row { line: 0, text: text.into(), answer: reply.answer.clone()? })
+    Some(Row { line: Line::Number(0), text: text.into(), answer: reply.answer.clone()? })
 }
 
 impl<'a> Lessons<'a> {
@@ -146,6 +146,28 @@ impl<'a> Lessons<'a> {
         };
         let mut each: Vec<Vec<Example>> =
             lessons.par_iter().zip(prompts).map(examples).collect::<Result<_>>()?;
+        let td = crate::log::knob("TD", 0.0);
+        if td > 0.0 {
+            for example in each.iter_mut().flatten() {
+                let (end, all) = (
+                    if task.spec.prompts.is_empty() {
+                        example.ids.len() - 1
+                    } else {
+                        example.targets[0].place - 4
+                    },
+                    example.ids.clone(),
+                );
+                for at in example.shared.max(1)..end {
+                    let copied = !task.spec.prompts.is_empty()
+                        && all[example.targets[0].place..].iter().any(|id| {
+                            task.tokenizer.spelling(*id).get(1..) == task.tokenizer.spelling(all[at]).get(1..)
+                        });
+                    if !copied && random.random_bool(td) {
+                        example.ids[at] = random.random_range(300..task.tokenizer.size().min(6000) as u32);
+                    }
+                }
+            }
+        }
         each.shuffle(&mut random);
         for pool in each.chunks_mut(POOL * settings.batch_size) {
             pool.sort_by_key(|examples| examples[0].ids.len());

@@ -46,7 +46,7 @@ pub fn fill_head(task: &Task, rows: &[Row], shape: &Architecture, weights: Weigh
         // Square to the mean feature, a row needs no bias, which a decoder's label head lacks.
         let along = row.dot(&mean) / mean.dot(&mean).max(1e-12);
         row.scaled_add(-along, &mean);
-        row *= SHARPNESS / spread / row.dot(&row).sqrt().max(1e-6);
+        row *= crate::log::knob("SH", SHARPNESS.into()) as f32 / spread / row.dot(&row).sqrt().max(1e-6);
     }
     let mut weights: Weights = model
         .tensors

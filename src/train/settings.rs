@@ -63,6 +63,22 @@ impl Settings {
 
     /// A slot's learning rate as a share of `learning_rate`. At 0 it is frozen, and gets no gradient.
     pub fn share(&self, shape: &Architecture, slot: Slot) -> f64 {
+        use crate::log::knob;
+        if slot.role == Role::Opening {
+            return knob("OR", 1.0);
+        }
+        if slot.part.is_norm() {
+            return knob("NR", 1.0);
+        }
+        if shape.is_classifier(slot) {
+            return knob("HR", 1.0);
+        }
+        if let Some(layer) = slot.layer
+            && knob("LD", 1.0) * knob("MR", 1.0) != 1.0
+        {
+            return knob("LD", 1.0).powi((shape.layers.len() - 1 - layer) as i32)
+                * if matches!(slot.part, Part::Up | Part::Down) { knob("MR", 1.0) } else { 1.0 };
+        }
         let frozen = match slot.role {
             Role::LoraDown | Role::LoraUp | Role::Opening => false,
             _ if shape.is_table(slot) => return self.embedding_rate,

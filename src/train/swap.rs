@@ -47,7 +47,7 @@ impl<'a> Swapper<'a> {
         }
         text += &row.text[copied..];
         (text != row.text).then(|| Row {
-            line: row.line,
+            line: row.line.clone(),
             answer: Answer::Fields(Field::of_spans(&text, spans)),
             text,
         })

@@ -101,8 +101,12 @@ impl Train<'_> {
 
     fn unlabelled(&self, context: &Context) -> Result<Vec<String>> {
         let Some(path) = &self.model.unlabelled else { return Ok(Vec::new()) };
-        let column = context.read::<prepare::Report>(&self.prepared(), prepare::REPORT)?.text_column;
-        data::read_texts(&context.recipe.resolve(path), &column)
+        let columns = context.read::<prepare::Report>(&self.prepared(), prepare::REPORT)?.columns;
+        data::Reading::default()
+            .like(&columns)
+            .unlabelled(&context.recipe.resolve(path))?
+            .map(|row| row.text)
+            .collect()
     }
 
     fn teacher(&self, context: &Context, device: &Device) -> Result<Option<Teacher>> {
@@ -116,7 +120,7 @@ impl Train<'_> {
     fn warn_of_rows(&self, Start { task, rows, set_aside, .. }: &Start) -> usize {
         let warn = |what: String| log::warn(format_args!("train {}: {what}", self.name));
         if let Some(first) = set_aside.first() {
-            let lines = prepare::lines(&set_aside.iter().map(|row| row.line).collect::<Vec<_>>());
+            let lines = data::lines(set_aside.iter().map(|row| &row.line));
             warn(format!(
                 "{} rows set aside, on {lines}; the first because {}",
                 set_aside.len(),

@@ -45,7 +45,9 @@ impl Start {
             && layers.len() < self.base.architecture.layers.len()
         {
             // A cut decoder is sure of itself and wrong. Left so, its first steps flatten what the layers know.
-            weights.entry(Part::FinalNorm.slot()).and_modify(|norm| *norm *= 0.3);
+            weights
+                .entry(Part::FinalNorm.slot())
+                .and_modify(|norm| *norm *= crate::log::knob("FN", 0.3) as f32);
         }
         Ok(weights)
     }
@@ -82,7 +84,7 @@ impl Train<'_> {
         if model.vocabulary.map_or(trains || !has_own_head, |chosen| chosen == Vocabulary::Trim) {
             let used = spec.tokens_in_use(&rows, &Tokenizer::new(&base.vocab)?)?;
             base.vocab.trim(used, model.vocabulary_budget.unwrap_or(default_budget(head)));
-            if head == Head::Generate && trains {
+            if head == Head::Generate && trains && crate::log::knob("AT", 1.0) > 0.0 {
                 opened = base.vocab.add_answer_tokens(&spec.schema)?;
             }
         }
@@ -94,7 +96,7 @@ impl Train<'_> {
             let prompts = 0..if trains || !has_own_head { task.spec.prompts.len().max(1) } else { 0 };
             let fault = prompts.into_iter().find_map(|prompt| task.examples(row, prompt).err());
             fault
-                .map(|fault| set_aside.push(SetAside { line: row.line, reason: fault.to_string() }))
+                .map(|fault| set_aside.push(SetAside { line: row.line.clone(), reason: fault.to_string() }))
                 .is_none()
         });
         if let Some(SetAside { line, reason }) = set_aside

@@ -1,0 +1,75 @@
+//! Lines under any of the three endings, and plain lines as texts. U+2028 and its like do not end a line.
+
+use anyhow::Result;
+
+use super::{Input, Record, Records, not_utf8, too_long, unreadable};
+use crate::data::limits::ROW_BYTES;
+
+pub struct Lines {
+    input: Option<Input>,
+    pub name: String,
+    number: usize,
+    after_return: bool,
+}
+
+impl Lines {
+    pub fn new(input: Input, name: String) -> Self {
+        Self { input: Some(input), name, number: 0, after_return: false }
+    }
+
+    /// A line past the limit is read to its end, but not kept.
+    fn read(&mut self, input: &mut Input) -> std::io::Result<Option<Vec<u8>>> {
+        let mut line = Vec::new();
+        loop {
+            let bytes = input.fill_buf()?;
+            if bytes.is_empty() {
+                return Ok((!line.is_empty()).then_some(line));
+            } else if std::mem::take(&mut self.after_return) && bytes[0] == b'\n' {
+                input.consume(1);
+                continue;
+            }
+            let end = bytes.iter().position(|byte| matches!(byte, b'\r' | b'\n'));
+            let count = end.unwrap_or(bytes.len());
+            line.extend(&bytes[..count.min((ROW_BYTES + 1).saturating_sub(line.len()))]);
+            self.after_return = bytes.get(count) == Some(&b'\r');
+            input.consume(count + usize::from(end.is_some()));
+            if end.is_some() {
+                return Ok(Some(line));
+            }
+        }
+    }
+}
+
+impl Iterator for Lines {
+    /// The line's number, and its text.
+    type Item = Result<(usize, String)>;
+
+    fn next(&mut self) -> Option<Self::Item> {
+        let mut input = self.input.take()?;
+        let line = match self.read(&mut input) {
+            Ok(line) => line?,
+            Err(error) => return Some(Err(unreadable(&self.name, error))),
+        };
+        (self.input, self.number) = (Some(input), self.number + 1);
+        Some(match String::from_utf8(line) {
+            Ok(line) if line.len() > ROW_BYTES => Err(too_long(&self.name, self.number)),
+            // Files that were joined keep their byte order marks.
+            Ok(line) => Ok((self.number, line.strip_prefix('\u{feff}').map(str::to_owned).unwrap_or(line))),
+            Err(_) => Err(not_utf8(&self.name, self.number)),
+        })
+    }
+}
+
+/// A line that is a JSON object is taken as one: in a pipe, the form is told from the first line alone.
+pub fn texts(lines: Lines) -> Records {
+    let record = |(line, text): (usize, String)| {
+        let cells = serde_json::from_str(&text)
+            .unwrap_or_else(|_| [("text".to_owned(), text.into())].into_iter().collect());
+        Record { line, cells, tabular: false }
+    };
+    Box::new(
+        lines
+            .filter(|line| !line.as_ref().is_ok_and(|(_, text)| text.trim().is_empty()))
+            .map(move |line| line.map(record)),
+    )
+}

@@ -1,0 +1,85 @@
+//! What task a file holds, for `init --data`.
+
+use std::collections::{BTreeMap, HashSet};
+use std::path::Path;
+
+use anyhow::Result;
+use serde_json::Value;
+
+use super::{Labelled, Line, Reading, Record};
+use crate::error::bad_input;
+use crate::recipe::{Form, Kind};
+
+const SAMPLE: usize = 2000;
+
+/// Fills in the kind, and any columns that the usual names would not find.
+pub fn survey(path: &Path, given: &Reading) -> Result<Reading> {
+    let sample =
+        |reading: &Reading| -> Result<Vec<Record>> { reading.records(path)?.0.take(SAMPLE).collect() };
+    let as_kind = |kind| Reading { kind: Some(kind), ..given.clone() };
+    // Spans and fields are unmistakable, while any word can pass for a label.
+    for reading in [as_kind(Kind::Extract), as_kind(Kind::Classify)] {
+        let mut split = Labelled::default();
+        let read = sample(&reading).and_then(|records| {
+            records.into_iter().try_for_each(|record| reading.add(record, Line::Number(0), &mut split))
+        });
+        if read.is_ok() && split.rows.iter().any(|row| !row.answer.items().is_empty()) {
+            return Ok(reading);
+        }
+    }
+    let records = sample(&as_kind(Kind::Classify))?;
+    let mut columns: BTreeMap<&str, Vec<String>> = BTreeMap::new();
+    for (name, cell) in records.iter().flat_map(|record| &record.cells).filter(|(name, _)| !name.is_empty()) {
+        columns
+            .entry(name)
+            .or_default()
+            .push(cell.as_str().map_or_else(|| Value::to_string(cell), str::to_owned));
+    }
+    let names: Vec<&str> = columns.keys().copied().collect();
+    let words = |name: &&&str| {
+        columns[**name].iter().map(|cell| cell.split_whitespace().count() + cell.len() / 8).sum::<usize>()
+    };
+    let text = given.text_among(&names).or_else(|| names.iter().max_by_key(words).copied());
+    let others = || columns.iter().filter(|(name, _)| Some(**name) != text);
+
+    let distinct = |cells: &[String]| cells.iter().collect::<HashSet<_>>().len();
+    let in_text = |name: &str| {
+        let pairs = records.iter().filter_map(|record| {
+            Some((record.cells.get(name)?.as_str()?, record.cells.get(text?)?.as_str()?))
+        });
+        let (filled, found) =
+            pairs.filter(|(value, _)| value.len() > 1).fold((0, 0), |(filled, found), (value, text)| {
+                (filled + 1, found + usize::from(text.contains(value)))
+            });
+        filled > 0 && found * 10 >= filled * 9
+    };
+    let fields: Vec<String> =
+        others().map(|(name, _)| *name).filter(|name| in_text(name)).map(str::to_owned).collect();
+    // A label repeats, is always there, and is seldom a bare number or a date.
+    let classes = others().filter(|(name, cells)| {
+        (2..=cells.len() / 2).contains(&distinct(cells)) && !fields.iter().any(|field| field == *name)
+    });
+    let rank = |(_, cells): &(_, &Vec<String>)| {
+        (cells.iter().any(String::is_empty), !cells[0].contains(char::is_alphabetic), distinct(cells))
+    };
+    let label = as_kind(Kind::Classify)
+        .answer_among(&names)
+        .or_else(|| classes.min_by_key(rank).map(|(name, _)| *name));
+    let text = text.map(str::to_owned);
+    match label {
+        _ if given.fields.is_some() => Ok(Reading { text, ..as_kind(Kind::Extract) }),
+        _ if given.label.is_some() || given.form == Some(Form::Conll) => {
+            Ok(Reading { text, ..as_kind(Kind::Classify) })
+        }
+        Some(label) => Ok(Reading { text, label: Some(label.into()), ..as_kind(Kind::Classify) }),
+        None if !fields.is_empty() => Ok(Reading { text, fields: Some(fields), ..as_kind(Kind::Extract) }),
+        None => Err(bad_input(
+            format!(
+                "{}: no column looks like labels or fields; it has: {}",
+                path.display(),
+                names.join(", ")
+            ),
+            "name them with --text, and --label or --fields",
+        )),
+    }
+}
