@@ -34,7 +34,7 @@ impl fmt::Display for Rejected {
 impl std::error::Error for Rejected {}
 
 /// The process's exit status. Where several steps fail, the highest is reported.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, serde::Serialize, serde::Deserialize)]
 pub enum Exit {
     Done = 0,
     Rejected = 1,

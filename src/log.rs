@@ -19,6 +19,11 @@ pub fn copy_to(path: &Path) -> Result<()> {
     Ok(())
 }
 
+/// For a process that shares its terminal with others.
+pub fn hide_bars() {
+    BARS.set_draw_target(indicatif::ProgressDrawTarget::hidden());
+}
+
 pub fn now() -> String {
     jiff::Timestamp::now().strftime("%Y-%m-%dT%H:%M:%SZ").to_string()
 }

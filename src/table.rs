@@ -16,3 +16,7 @@ pub fn render(rows: &[Vec<String>]) -> String {
     };
     rows.iter().map(line).collect()
 }
+
+pub fn figure(value: Option<f64>, digits: usize) -> String {
+    value.map_or("-".into(), |value| format!("{value:.digits$}"))
+}

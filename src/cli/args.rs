@@ -12,7 +12,7 @@ use crate::phase::Phase;
 #[derive(Parser)]
 #[command(name = "toolkit", version)]
 #[command(
-    after_help = "Exit status: 0 done; 1 a gate or a verification failed; 2 bad arguments, recipe or data; 3 anything else."
+    after_help = "A REF is MODEL.EXPORT, MODEL.EXPORT@DIGEST, TASK:CHANNEL or a bundle folder.\n\nExit status: 0 done; 1 a gate or a verification failed; 2 bad arguments, recipe or data; 3 anything else."
 )]
 pub struct Cli {
     #[command(subcommand)]
@@ -62,12 +62,8 @@ pub enum Command {
         phase: Target,
         #[command(flatten)]
         scope: Scope,
-        /// Run the named phase's steps even if they are fresh
-        #[arg(long)]
-        force: bool,
-        /// Say what would run, and run nothing
-        #[arg(long)]
-        dry_run: bool,
+        #[command(flatten)]
+        manner: Manner,
     },
     /// Show each step: fresh, stale and what changed, or failed and why
     Status {
@@ -78,13 +74,11 @@ pub enum Command {
     List,
     /// Show one artifact's evidence
     Show {
-        /// MODEL.EXPORT, MODEL.EXPORT@DIGEST, or a bundle folder
         #[arg(value_name = "REF")]
         reference: String,
     },
     /// Answer rows, one JSON line for each, in order
     Predict {
-        /// MODEL.EXPORT, MODEL.EXPORT@DIGEST, or a bundle folder
         #[arg(value_name = "REF")]
         reference: String,
         /// Rows in any form, or plain lines; `-` is standard input
@@ -104,10 +98,137 @@ pub enum Command {
         #[command(flatten)]
         reading: Reading,
     },
+    /// Run the same rows through two artifacts
+    Compare {
+        #[arg(value_name = "REF")]
+        a: String,
+        #[arg(value_name = "REF")]
+        b: String,
+        /// Labelled rows [default: those that the task's gates are judged on]
+        file: Option<PathBuf>,
+        #[command(flatten)]
+        reading: Reading,
+    },
+    /// Measure latency and throughput against load
+    Profile {
+        #[arg(value_name = "REF")]
+        reference: String,
+        /// Texts to send [default: those that the task's gates are judged on]
+        file: Option<PathBuf>,
+        #[command(flatten)]
+        load: super::compare::Load,
+    },
+    /// Write one HTML page of the whole run
+    Report {
+        /// [default: report.html among the artifacts]
+        #[arg(long, short, value_name = "FILE")]
+        output: Option<PathBuf>,
+    },
+    /// Check a bundle's signature and every file
+    Verify {
+        #[arg(value_name = "REF")]
+        reference: String,
+        #[command(flatten)]
+        trust: Trust,
+    },
+    /// Verify an artifact, start it, and switch a channel to it
+    Promote {
+        #[arg(value_name = "REF")]
+        reference: String,
+        #[arg(long, value_name = "CHANNEL")]
+        to: String,
+        /// Even if it is significantly worse than the channel's holder; the ledger records this
+        #[arg(long)]
+        force: bool,
+        #[command(flatten)]
+        trust: Trust,
+    },
+    /// Switch a channel back to the version that held it before
+    Rollback {
+        #[arg(value_name = "TASK:CHANNEL")]
+        channel: String,
+        #[command(flatten)]
+        trust: Trust,
+    },
+    /// Keep a version from being retired or torn down
+    Protect {
+        #[arg(value_name = "REF")]
+        reference: String,
+        /// Lift the protection
+        #[arg(long)]
+        off: bool,
+    },
+    /// Make a version inactive, so that `gc` frees its files
+    Retire {
+        #[arg(value_name = "REF")]
+        reference: String,
+    },
+    /// Retire underperformers, tear down what was retired before, and free old work
+    Gc {
+        /// Say what would be done, and do nothing
+        #[arg(long)]
+        dry_run: bool,
+    },
+    /// Show who staged, promoted or retired what, and when
+    Ledger,
+    /// Serve an artifact or a channel over HTTP
+    Serve {
+        #[arg(value_name = "REF")]
+        reference: String,
+        #[command(flatten)]
+        settings: crate::serve::Settings,
+    },
+    /// Print the JSON Schema of recipes or of evidence
+    Schema { of: Document },
+    /// Print a shell's completions
+    Completions { shell: clap_complete::Shell },
+    /// Print the man page
+    Man,
     /// Show the devices and runtimes, and what is missing
     Doctor,
     #[command(hide = true)]
     Worker { bundle: PathBuf },
+    #[command(hide = true)]
+    Job { order: PathBuf },
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+pub enum Document {
+    Recipe,
+    Evidence,
+}
+
+#[derive(Args)]
+pub struct Trust {
+    /// A public key to trust beside your own; may be repeated
+    #[arg(long, value_name = "FILE")]
+    pub key: Vec<PathBuf>,
+}
+
+#[derive(Clone, Copy, Default, ValueEnum)]
+pub enum Where {
+    #[default]
+    Local,
+    Slurm,
+}
+
+#[derive(Args, Default)]
+pub struct Manner {
+    /// Run the named phase's steps even if they are fresh
+    #[arg(long)]
+    pub force: bool,
+    /// Say what would run, and run nothing
+    #[arg(long)]
+    pub dry_run: bool,
+    /// Steps to run side by side on this machine, one for each GPU; `calibrate` runs alone
+    #[arg(long, value_name = "N", default_value_t = 1, value_parser = clap::value_parser!(u16).range(1..=512))]
+    pub jobs: u16,
+    /// Where the steps run
+    #[arg(long, value_enum, default_value_t)]
+    pub executor: Where,
+    /// Leave the Slurm jobs in the queue, and return; `status` follows them
+    #[arg(long)]
+    pub detach: bool,
 }
 
 #[derive(Args)]

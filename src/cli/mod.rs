@@ -1,9 +1,12 @@
 //! Arguments in; results on standard output, and an exit status.
 
 mod args;
+mod compare;
 mod doctor;
 mod init;
 mod predict;
+mod reference;
+mod registry;
 mod staged;
 mod steps;
 
@@ -17,24 +20,26 @@ use serde::Serialize;
 use args::{Cli, Command, Options};
 
 use crate::error::{Exit, contain_panic, describe};
-use crate::log;
+use crate::registry::Registry;
 use crate::runtime::worker;
+use crate::{log, phase, serve};
 
 /// Runs the `toolkit` command with this process's arguments.
 pub fn main() -> ExitCode {
-    let exit = contain_panic(|| dispatch(Cli::parse())).unwrap_or_else(|error| {
+    ExitCode::from(run() as u8)
+}
+
+pub fn run() -> Exit {
+    contain_panic(|| dispatch(Cli::parse())).unwrap_or_else(|error| {
         log::error(describe(&error));
         Exit::of(&error)
-    });
-    ExitCode::from(exit as u8)
+    })
 }
 
 fn dispatch(Cli { command, options }: Cli) -> Result<Exit> {
     rayon::ThreadPoolBuilder::new().num_threads(options.threads()).build_global()?;
     match command {
-        Command::Phase { phase, scope, force, dry_run } => {
-            return steps::phase(&options, phase.0, &scope, force, dry_run);
-        }
+        Command::Phase { phase, scope, manner } => return steps::phase(&options, phase.0, &scope, &manner),
         Command::Predict { reference, file, top, reading } => {
             return predict::predict(&options, &reference, &file, top, reading);
         }
@@ -43,6 +48,33 @@ fn dispatch(Cli { command, options }: Cli) -> Result<Exit> {
         Command::Init { dir, data, reading } => init::run(&options, &dir, data.as_deref(), &reading)?,
         Command::List => staged::list(&options)?,
         Command::Show { reference } => staged::show(&options, &reference)?,
+        Command::Compare { a, b, file, reading } => {
+            compare::compare(&options, [&a, &b], file.as_deref(), reading)?
+        }
+        Command::Profile { reference, file, load } => {
+            compare::profile(&options, &reference, file.as_deref(), &load)?
+        }
+        Command::Report { output } => compare::report(&options, output.as_deref())?,
+        Command::Verify { reference, trust } => registry::verify(&options, &reference, &trust.key)?,
+        Command::Promote { reference, to, force, trust } => {
+            registry::promote(&options, &reference, &to, force, &trust.key)?
+        }
+        Command::Rollback { channel, trust } => registry::rollback(&options, &channel, &trust.key)?,
+        Command::Protect { reference, off } => registry::protect(&options, &reference, !off)?,
+        Command::Retire { reference } => registry::retire(&options, &reference)?,
+        Command::Gc { dry_run } => registry::gc(&options, dry_run)?,
+        Command::Ledger => registry::ledger(&options)?,
+        Command::Serve { reference, settings } => {
+            let channel = Registry::new(&options.artifacts).held_channel(&reference).ok();
+            serve::run(staged::resolve(&options, &reference)?, channel, settings, options.threads())?;
+        }
+        Command::Schema { of } => reference::schema(of)?,
+        Command::Completions { shell } => reference::completions(shell)?,
+        Command::Man => reference::man()?,
+        Command::Job { order } => {
+            log::hide_bars();
+            return phase::carry_out(&order, options.threads());
+        }
         Command::Doctor => doctor::run(&options)?,
         Command::Worker { bundle } => worker::serve(&bundle, options.threads())?,
     }

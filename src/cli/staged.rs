@@ -1,5 +1,7 @@
 //! `list` and `show`.
 
+use std::path::PathBuf;
+
 use anyhow::Result;
 use serde_json::json;
 
@@ -8,11 +10,11 @@ use crate::recipe::Recipe;
 use crate::registry::{Bundle, Entry, Registry};
 use crate::{log, table};
 
-/// The bundle that a reference stands for, with a warning if it is a bare name and the recipe has moved on.
-pub fn resolve(options: &Options, reference: &str) -> Result<Bundle> {
+/// The folder that a reference stands for, with a warning if it is a bare name and the recipe has moved on.
+pub fn locate(options: &Options, reference: &str) -> Result<PathBuf> {
     let registry = Registry::new(&options.artifacts);
-    let bundle = registry.resolve(reference)?;
-    if reference == bundle.manifest.name
+    let Some(version) = registry.version(reference)? else { return Ok(reference.into()) };
+    if reference == version.name
         && let (Some(selection), Ok(recipe)) =
             (registry.selection(reference), Recipe::load(&options.recipe, &[]))
         && recipe.artifacts().any(|artifact| {
@@ -24,57 +26,36 @@ pub fn resolve(options: &Options, reference: &str) -> Result<Bundle> {
             options.recipe.display()
         ));
     }
-    Ok(bundle)
+    registry.whole(&version)
+}
+
+pub fn resolve(options: &Options, reference: &str) -> Result<Bundle> {
+    Bundle::open(&locate(options, reference)?)
 }
 
 pub fn list(options: &Options) -> Result<()> {
-    let entries = Registry::new(&options.artifacts).entries();
+    let entries = Registry::new(&options.artifacts).leaderboard(None);
     if entries.is_empty() {
         log::info(format_args!(
             "nothing is staged in {}; run `toolkit phase all`",
             options.artifacts.display()
         ));
     }
-    let heading = [
-        "task",
-        "artifact",
-        "digest",
-        "score",
-        "drop",
-        "TTFT ms",
-        "latency ms",
-        "tok/s",
-        "cold ms",
-        "RSS MiB",
-        "size MiB",
-    ];
-    let rows =
-        entries.first().map(|_| heading.map(String::from).into()).into_iter().chain(entries.iter().map(row));
-    options.present(&entries, || table::render(&rows.collect::<Vec<_>>()))
+    let of_task =
+        |entries: &[Entry]| format!("{}\n{}", entries[0].task, table::render(&Entry::table(entries)));
+    options.present(&entries, || {
+        entries.chunk_by(|a, b| a.task == b.task).map(of_task).collect::<Vec<_>>().join("\n")
+    })
 }
 
-fn row(entry: &Entry) -> Vec<String> {
-    let (scored, speed) = (&entry.metrics.first, &entry.calibration);
-    let figure =
-        |value: Option<f64>, digits: usize| value.map_or("-".into(), |value| format!("{value:.digits$}"));
-    vec![
-        entry.task.clone(),
-        format!("{}{}", entry.name, if entry.selected { "" } else { " (earlier)" }),
-        entry.digest.short()[..8].into(),
-        figure(Some(scored.metrics.main().1), 4),
-        figure(Some(scored.drop), 4),
-        figure(speed.ttft_p50, 1),
-        figure(speed.latency_p50, 1),
-        figure(speed.tok_s, 0),
-        figure(speed.cold_ms, 0),
-        figure(speed.rss_mib, 0),
-        figure(Some(speed.size_mib), 1),
-    ]
-}
-
+/// A version that has been torn down still has its evidence.
 pub fn show(options: &Options, reference: &str) -> Result<()> {
-    let bundle = resolve(options, reference)?;
-    let mut object = serde_json::to_value(Registry::new(&options.artifacts).entry(&bundle))?;
+    let registry = Registry::new(&options.artifacts);
+    let bundle = resolve(options, reference)
+        .or_else(|error| Bundle::open(&registry.path(&registry.version(reference)?.ok_or(error)?)))?;
+    let mut object = json!(
+        registry.leaderboard(Some(&bundle)).iter().find(|entry| entry.digest == bundle.evidence.digest)
+    );
     let Bundle { path, manifest, evidence } = bundle;
     object["evidence"] = json!(evidence);
     options.present(&object, || {
@@ -97,8 +78,13 @@ pub fn show(options: &Options, reference: &str) -> Result<()> {
                 [one.title(&evidence.judged_on), format!("{}; drop {:.4}", one.metrics, one.drop)]
             }),
         );
+        facts.extend(evidence.sets.iter().map(|(set, metrics)| {
+            [set.clone(), format!("{metrics}; standard error {:.4}", metrics.standard_error)]
+        }));
         facts.push(["calibration".into(), evidence.calibration.to_string()]);
-        facts.extend(evidence.gates.iter().map(|verdict| ["gate passed".into(), verdict.to_string()]));
+        facts.extend(evidence.gates.iter().map(|verdict| {
+            [if verdict.passed { "gate passed" } else { "advice" }.into(), verdict.to_string()]
+        }));
         let facts: Vec<Vec<String>> = facts.into_iter().map(Vec::from).collect();
         format!(
             "{}\n{}",

@@ -3,27 +3,29 @@
 use anyhow::Result;
 use serde_json::json;
 
-use super::args::{Options, Scope};
-use crate::error::Exit;
-use crate::phase::{self, Outcome, Phase, Report, Request};
+use super::args::{Manner, Options, Scope, Where};
+use crate::error::{Exit, bad_input};
+use crate::phase::{self, Executor, Outcome, Phase, Report, Request};
 use crate::recipe::Recipe;
 use crate::table;
 
-pub fn phase(
-    options: &Options,
-    phase: Option<Phase>,
-    scope: &Scope,
-    force: bool,
-    dry_run: bool,
-) -> Result<Exit> {
-    let recipe = Recipe::load(&options.recipe, &scope.set)?;
+pub fn phase(options: &Options, phase: Option<Phase>, scope: &Scope, manner: &Manner) -> Result<Exit> {
+    let (recipe, &Manner { force, dry_run, jobs, executor, detach }) =
+        (Recipe::load(&options.recipe, &scope.set)?, manner);
+    let executor = match executor {
+        Where::Slurm => Executor::Slurm { detach },
+        Where::Local if detach => {
+            return Err(bad_input("--detach leaves nothing running on this machine", "add --executor slurm"));
+        }
+        Where::Local => Executor::Local { jobs: jobs.into() },
+    };
     let request = Request {
         phase,
         only: &scope.only,
         force,
         dry_run,
-        artifacts: &options.artifacts,
-        threads: options.threads(),
+        executor,
+        ..Request::new(&options.artifacts, options.threads())
     };
     let (reports, exit) = phase::run(&recipe, &request)?;
     options.present(&json!({"steps": reports}), || {
@@ -35,7 +37,7 @@ pub fn phase(
 }
 
 pub fn status(options: &Options, scope: &Scope) -> Result<()> {
-    phase(options, None, scope, false, true).map(drop)
+    phase(options, None, scope, &Manner { dry_run: true, ..Manner::default() }).map(drop)
 }
 
 fn word(outcome: Outcome) -> String {

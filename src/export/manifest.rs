@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use std::path::Path;
 
 use anyhow::Result;
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
@@ -12,7 +13,7 @@ use crate::data::Columns;
 use crate::error::{Rejected, bad_input};
 use crate::recipe::{Decoding, Export, Kind};
 use crate::store::{self, Digest};
-use crate::task::Spec;
+use crate::task::{Spec, Way};
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Manifest {
@@ -46,7 +47,7 @@ pub struct SeparateHead {
 }
 
 /// What a model was cut from.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Origin {
     /// The hub id, or the folder's name.
     pub base: String,
@@ -75,10 +76,20 @@ impl Manifest {
         let manifest: Self = serde_json::from_value(json).map_err(|error| fault(error.to_string(), help))?;
         if let Some(name) = manifest.files.keys().find(|name| !store::stays_inside(name)) {
             return Err(fault(format!("{name} is outside the bundle"), help));
+        } else if let Some(name) = [&manifest.name, &manifest.task]
+            .into_iter()
+            .find(|name| !store::stays_inside(name) || name.contains('/'))
+        {
+            return Err(fault(format!("`{name}` cannot be a name"), help));
         } else if !manifest.files.contains_key(&manifest.model_file) {
             return Err(fault(format!("{} is not among the files", manifest.model_file), help));
         }
         Ok(manifest)
+    }
+
+    /// How `predict` asks.
+    pub fn way(&self) -> Way {
+        self.spec.ways(self.decoding)[0]
     }
 
     pub fn verify(&self, bundle: &Path, hash: impl Fn(&Path) -> Result<Digest>) -> Result<()> {

@@ -5,8 +5,10 @@ use std::path::Path;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use super::{Level, LoadFigures, profile};
 use crate::export::Manifest;
 use crate::recipe::{Decoding, Head, MeasureSettings};
 use crate::runtime::worker::Worker;
@@ -14,7 +16,7 @@ use crate::task::{Reply, Way};
 use crate::{log, store};
 
 /// Times are in milliseconds. What could not be measured is `None`.
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 pub struct Calibration {
     pub artifact: String,
     pub ttft_p50: Option<f64>,
@@ -30,6 +32,55 @@ pub struct Calibration {
     pub requests: usize,
     pub failures: usize,
     pub wall_s: f64,
+    #[serde(flatten)]
+    pub load: Option<LoadFigures>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+pub struct Plan {
+    pub warmup: usize,
+    pub requests: usize,
+    pub sampling: String,
+    pub decoding: Decoding,
+    pub latency_budget_ms: f64,
+}
+
+/// One request. Times are in milliseconds, and the latency is the sum of the other three.
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+pub struct Outcome {
+    pub prompt_tokens: usize,
+    pub output_tokens: usize,
+    pub queue_ms: f64,
+    pub prefill_ms: Option<f64>,
+    pub decode_ms: Option<f64>,
+    pub latency_ms: f64,
+    pub error: Option<String>,
+}
+
+impl Outcome {
+    pub fn new(reply: &Reply, queue_ms: f64, decoding: Decoding) -> Self {
+        let rounded = |ms: f64| (ms * 1e3).round() / 1e3;
+        Self {
+            prompt_tokens: reply.prompt_tokens,
+            output_tokens: reply.output_tokens,
+            queue_ms: rounded(queue_ms),
+            prefill_ms: reply.ttft_ms.map(rounded),
+            decode_ms: reply.ttft_ms.map(|ttft| rounded(reply.latency_ms - ttft)),
+            latency_ms: rounded(queue_ms + reply.latency_ms),
+            error: failed(reply, decoding)
+                .then(|| reply.error.clone().unwrap_or("the reply is empty".into())),
+        }
+    }
+}
+
+/// All that `calibrate` finds.
+#[derive(Serialize, Deserialize)]
+pub struct Timed {
+    #[serde(flatten)]
+    pub calibration: Calibration,
+    pub plan: Plan,
+    pub outcomes: Vec<Outcome>,
+    pub levels: Vec<Level>,
 }
 
 /// `texts` are distinct. The first starts the worker, the next warm it up, and the rest are timed.
@@ -38,7 +89,8 @@ pub fn calibrate(
     texts: &[&str],
     settings: &MeasureSettings,
     threads: usize,
-) -> Result<Calibration> {
+    levels: &[usize],
+) -> Result<Timed> {
     let manifest = Manifest::read(bundle)?;
     let (name, decoding) = (&manifest.name, manifest.decoding);
     let (first, rest) = texts.split_first().context("there are no rows to time")?;
@@ -77,11 +129,9 @@ pub fn calibrate(
     }
     let ttft: Vec<f64> = answered.iter().filter_map(|reply| reply.ttft_ms).collect();
     let latency: Vec<f64> = answered.iter().map(|reply| reply.latency_ms).collect();
-    let mut bytes = 0;
-    for file in store::files_below(bundle)? {
-        bytes += bundle.join(file).metadata()?.len();
-    }
-    Ok(Calibration {
+    drop(worker);
+    let levels = profile(bundle, timed, levels, threads, Duration::from_secs_f64(settings.timeout_seconds))?;
+    let calibration = Calibration {
         artifact: manifest.name.clone(),
         ttft_p50: percentile(&ttft, 50),
         ttft_p95: percentile(&ttft, 95),
@@ -90,10 +140,24 @@ pub fn calibrate(
         tok_s: decoding_speed(&free),
         cold_ms,
         rss_mib,
-        size_mib: bytes as f64 / f64::from(1 << 20),
+        size_mib: store::size(bundle) as f64 / f64::from(1 << 20),
         requests: replies.len(),
         failures: failures.len(),
         wall_s,
+        load: LoadFigures::of(&levels, settings.latency_budget_ms),
+    };
+    let plan = Plan {
+        warmup: warmup.len(),
+        requests: timed.len(),
+        sampling: "greedy".into(),
+        decoding,
+        latency_budget_ms: settings.latency_budget_ms,
+    };
+    Ok(Timed {
+        calibration,
+        plan,
+        outcomes: replies.iter().map(|reply| Outcome::new(reply, 0.0, decoding)).collect(),
+        levels,
     })
 }
 
@@ -103,19 +167,19 @@ fn ask(worker: &mut Worker, texts: &[&str], decoding: Decoding, name: &str) -> R
 }
 
 /// A free reply that is malformed is a wrong answer, which the metrics count; it is not a failed request.
-fn failed(reply: &Reply, decoding: Decoding) -> bool {
+pub fn failed(reply: &Reply, decoding: Decoding) -> bool {
     reply.answer.is_none() && (reply.output.trim().is_empty() || decoding == Decoding::Constrained)
 }
 
 /// By nearest rank.
-fn percentile(values: &[f64], percent: usize) -> Option<f64> {
+pub fn percentile(values: &[f64], percent: usize) -> Option<f64> {
     let mut sorted = values.to_vec();
     sorted.sort_by(f64::total_cmp);
     sorted.get((sorted.len() * percent).div_ceil(100).checked_sub(1)?).copied()
 }
 
 /// Tokens after the first, over the time after the first.
-fn decoding_speed(replies: &[Reply]) -> Option<f64> {
+pub fn decoding_speed(replies: &[Reply]) -> Option<f64> {
     let decoded = replies
         .iter()
         .filter_map(|reply| Some((reply.chosen_tokens.checked_sub(1)?, reply.latency_ms - reply.ttft_ms?)));

@@ -2,16 +2,18 @@
 
 use std::fmt;
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
 use super::{Calibration, Quality, Scored};
-use crate::recipe::{CALIBRATION_FIGURES, Format, Gates, Limit, QUALITY_FIGURES};
+use crate::recipe::{Format, Gates, Limit, QUALITY_FIGURES};
+use crate::task::metrics::Metrics;
 
 const DEFAULT_DROP: f64 = 0.01;
-const SIGNIFICANCE: f64 = 0.05;
+pub const SIGNIFICANCE: f64 = 0.05;
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Verdict {
     pub gate: String,
     /// A generator's, for a quality figure.
@@ -23,13 +25,24 @@ pub struct Verdict {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub p: Option<f64>,
     pub passed: bool,
+    /// In the performance lane, a gate on drift is told of but stops nothing.
+    #[serde(default)]
+    pub advisory: bool,
 }
 
 impl Verdict {
     fn new(gate: &str, format: Option<Format>, value: Option<f64>, limit: Limit) -> Self {
         let within =
             |value: f64| limit.min.is_none_or(|min| value >= min) && limit.max.is_none_or(|max| value <= max);
-        Self { gate: gate.into(), format, value, limit, p: None, passed: value.is_some_and(within) }
+        Self {
+            gate: gate.into(),
+            format,
+            value,
+            limit,
+            p: None,
+            advisory: false,
+            passed: value.is_some_and(within),
+        }
     }
 }
 
@@ -50,8 +63,18 @@ pub fn judge_drop(written: &Gates, scored: &Scored) -> Verdict {
 pub fn judge_calibration(written: &Gates, calibration: &Calibration) -> Vec<Verdict> {
     let (mut gates, figures) = (written.clone(), json!(calibration));
     gates.entry("failures".into()).or_insert(at_most(0.0));
-    gates.retain(|gate, _| CALIBRATION_FIGURES.contains(&gate.as_str()));
+    gates.retain(|gate, _| !QUALITY_FIGURES.contains(&gate.as_str()));
     gates.iter().map(|(gate, limit)| Verdict::new(gate, None, figures[gate].as_f64(), *limit)).collect()
+}
+
+/// A further set's gates, named `SET.FIGURE`.
+pub fn judge_set(set: &str, written: &Gates, metrics: Option<&Metrics>) -> Vec<Verdict> {
+    written
+        .iter()
+        .map(|(gate, limit)| {
+            Verdict::new(&format!("{set}.{gate}"), None, json!(metrics)[gate].as_f64(), *limit)
+        })
+        .collect()
 }
 
 pub fn judge(written: &Gates, quality: &Quality, calibration: &Calibration) -> Vec<Verdict> {
@@ -89,7 +112,7 @@ impl fmt::Display for Verdict {
 mod tests {
     use super::*;
     use crate::data::{Answer, Row};
-    use crate::recipe::Decoding;
+    use crate::recipe::{CALIBRATION_FIGURES, Decoding};
     use crate::task::Reply;
     use crate::task::metrics::Gold;
 

@@ -2,15 +2,17 @@
 
 use std::collections::BTreeMap;
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use super::Drift;
 use crate::data::Answer;
 use crate::recipe::{Decoding, Format};
 use crate::task::Reply;
 use crate::task::metrics::{self, Gold, Metrics};
 use crate::task::statistics::paired_p;
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Scored {
     /// These two are a generator's.
     pub format: Option<Format>,
@@ -21,12 +23,14 @@ pub struct Scored {
     pub drop_p: f64,
     /// The share of rows on which the two give the same answer.
     pub agreement: f64,
+    /// The mean similarity of their outputs.
+    pub similarity: f64,
     #[serde(flatten)]
     pub metrics: Metrics,
 }
 
 /// The first format with the recipe's decoding, which `predict` uses, and the others by name.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Quality {
     #[serde(flatten)]
     pub first: Scored,
@@ -53,6 +57,7 @@ impl Scored {
             drop: (drop * 1e12).round() / 1e12,
             drop_p: paired_p(&before, &after),
             agreement: same.count() as f64 / gold.rows.len() as f64,
+            similarity: Drift::new(&gold.rows, trained, exported).similarity,
             metrics: gold.score(exported),
         }
     }

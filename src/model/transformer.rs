@@ -10,6 +10,7 @@ use super::ops::{self, Activate, Attention, Linear, Norm, Operation, indices};
 use super::{Architecture, Dropout, Matrix, Output, Part, Pooling, Role, Sequence, Slot, Weights};
 
 pub type Tensors = BTreeMap<Slot, Tensor<2>>;
+type Observer<'a> = dyn Fn(Slot, &Tensor<2>) + 'a;
 
 #[derive(Clone)]
 pub struct Transformer {
@@ -29,7 +30,7 @@ pub struct Pass<'a> {
     pub cache: Vec<Tensor<2>>,
     pub dropout: Option<Dropout>,
     /// Is shown the input of each matrix.
-    pub observer: Option<&'a dyn Fn(Slot, &Tensor<2>)>,
+    pub observer: Option<&'a Observer<'a>>,
     pub angles: BTreeMap<u64, Arc<Angles>>,
 }
 

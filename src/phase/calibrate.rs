@@ -6,16 +6,26 @@ use anyhow::Result;
 
 use super::{Context, Inputs, Job, Phase, Step, StepId, export, prepare, validate};
 use crate::data::Row;
-use crate::recipe::Artifact;
+use crate::recipe::{Artifact, LOAD_FIGURES};
 use crate::store::{Digest, atomic};
 use crate::task::metrics::Gold;
 use crate::{log, measure};
 
 pub const CALIBRATION: &str = "calibration.json";
+pub const USUAL_CONCURRENCY: [usize; 4] = [1, 2, 4, 8];
 
 pub struct Calibrate<'a>(pub Artifact<'a>);
 
 impl Calibrate<'_> {
+    fn levels(&self, context: &Context) -> Vec<usize> {
+        let gated = self.0.gates().keys().any(|gate| LOAD_FIGURES.contains(&gate.as_str()));
+        context.recipe.measure.concurrency.clone().unwrap_or(if gated {
+            USUAL_CONCURRENCY.into()
+        } else {
+            Vec::new()
+        })
+    }
+
     /// Test texts first, then validation, then training, each in an order that owes nothing to the file's.
     fn texts(&self, context: &Context) -> Result<Vec<String>> {
         let (prepared, settings) = (Phase::Prepare.of(&self.0.model.task), &context.recipe.measure);
@@ -52,14 +62,22 @@ impl Step for Calibrate<'_> {
         Ok(validate::measured_inputs(context, self.0, 1)?
             .with("the timed texts", Digest::of_json(&self.texts(context)?))
             .with("measure.requests", settings.requests)
-            .with("measure.warmup", settings.warmup))
+            .with("measure.warmup", settings.warmup)
+            .with("measure.concurrency", self.levels(context))
+            .with("measure.latency_budget_ms", settings.latency_budget_ms))
     }
 
     fn run(&self, context: &Context, job: &Job) -> Result<()> {
         let (bundle, texts) = (context.path(&Phase::Export.of(self.0), export::BUNDLE), self.texts(context)?);
         let texts: Vec<&str> = texts.iter().map(String::as_str).collect();
-        let calibration = measure::calibrate(&bundle, &texts, &context.recipe.measure, context.host.threads)?;
-        log::info(format_args!("calibrate {}: {calibration}", self.0));
-        atomic::write_json(&job.folder.join(CALIBRATION), &calibration)
+        let timed = measure::calibrate(
+            &bundle,
+            &texts,
+            &context.recipe.measure,
+            context.host.threads,
+            &self.levels(context),
+        )?;
+        log::info(format_args!("calibrate {}: {}", self.0, timed.calibration));
+        atomic::write_json(&job.folder.join(CALIBRATION), &timed)
     }
 }

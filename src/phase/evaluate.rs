@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use anyhow::Result;
 use burn::tensor::Device;
-use serde_json::{Value, json};
+use serde_json::json;
 
 use super::{Context, Inputs, Job, Phase, Step, StepId, prepare, train};
 use crate::model::{BurnEngine, Transformer};
@@ -25,7 +25,7 @@ pub fn answers_file(set: &str, manner: Option<(Format, Decoding)>) -> String {
 }
 
 /// The rows that are not wholly right, the most confident first: those are the likeliest to be labelled wrongly.
-pub fn wrong_rows(gold: &Gold, replies: &[Reply]) -> Vec<Value> {
+pub fn wrong_rows(gold: &Gold, replies: &[Reply]) -> String {
     let counted = gold.rows.iter().zip(replies).zip(metrics::counts(&gold.rows, replies));
     let mut wrong: Vec<_> =
         counted.filter(|(_, counts)| counts.extra + counts.missed > 0).map(|(pair, _)| pair).collect();
@@ -34,7 +34,7 @@ pub fn wrong_rows(gold: &Gold, replies: &[Reply]) -> Vec<Value> {
         let (expected, given) = (row.answer.to_json(&row.text), reply.to_json(&row.text));
         json!({"line": row.line, "text": row.text, "expected": expected, "given": given, "confidence": reply.confidence})
     });
-    told.collect()
+    told.map(|row| format!("{row}\n")).collect()
 }
 
 impl Step for Evaluate<'_> {
@@ -82,9 +82,10 @@ impl Step for Evaluate<'_> {
                 tables += &format!("{title}: {metrics}\n\n{}\n", table::render(&metrics.per_label_rows()));
                 atomic::write(&job.folder.join(answers_file(set, manner)), serde_json::to_vec(&replies)?)?;
                 if number == 0 {
-                    let lines: String =
-                        wrong_rows(&gold, &replies).iter().map(|row| format!("{row}\n")).collect();
-                    atomic::write(&job.folder.join(format!("wrong.{set}.jsonl")), lines)?;
+                    atomic::write(
+                        &job.folder.join(format!("wrong.{set}.jsonl")),
+                        wrong_rows(&gold, &replies),
+                    )?;
                 }
                 scores.insert(title, metrics);
             }

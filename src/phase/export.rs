@@ -12,7 +12,7 @@ use crate::export::{self, Harm, Manifest};
 use crate::log;
 use crate::measure::gates::{self, Verdict};
 use crate::model::Model;
-use crate::recipe::{self, Artifact};
+use crate::recipe::{self, Artifact, Lane};
 use crate::runtime::Runtime;
 use crate::store::{self, Digest, atomic};
 use crate::task::Task;
@@ -27,6 +27,11 @@ pub struct Export<'a>(pub Artifact<'a>);
 impl Export<'_> {
     fn is_int8(&self) -> bool {
         self.0.export == recipe::Export::OnnxInt8
+    }
+
+    /// Only a gate that can stop the artifact is worth a larger file.
+    fn is_repaired(&self) -> bool {
+        self.is_int8() && self.0.lane() == Lane::Quality
     }
 
     fn prepared(&self) -> StepId {
@@ -120,12 +125,12 @@ impl Step for Export<'_> {
     }
 
     fn needs(&self) -> Vec<StepId> {
-        let answers = self.is_int8().then(|| Phase::Evaluate.of(self.0.model_name));
+        let answers = self.is_repaired().then(|| Phase::Evaluate.of(self.0.model_name));
         [self.prepared(), Phase::Train.of(self.0.model_name)].into_iter().chain(answers).collect()
     }
 
     fn inputs(&self, context: &Context) -> Result<Inputs> {
-        let (trained, int8) = (Phase::Train.of(self.0.model_name), self.is_int8());
+        let (trained, repaired) = (Phase::Train.of(self.0.model_name), self.is_repaired());
         Ok(Inputs::new(1)
             .with("the trained model", context.digest(&trained, train::MODEL))
             .with("the base or its layers", context.digest(&trained, train::ORIGIN))
@@ -133,9 +138,12 @@ impl Step for Export<'_> {
             .with("columns", self.columns(context)?)
             .with("decoding", self.0.model.decoding)
             .with("abstain", self.0.model.abstain)
-            .with("reduce_range", int8.then(|| self.0.reduce_range()))
-            .with("gates.drop", self.0.gates().get("drop").filter(|_| int8))
-            .with("the validation rows", int8.then(|| context.digest(&self.prepared(), prepare::VALIDATION))))
+            .with("reduce_range", self.is_int8().then(|| self.0.reduce_range()))
+            .with("gates.drop", self.0.gates().get("drop").filter(|_| repaired))
+            .with(
+                "the validation rows",
+                repaired.then(|| context.digest(&self.prepared(), prepare::VALIDATION)),
+            ))
     }
 
     fn check(&self, _: &Context) -> Result<()> {
@@ -146,7 +154,7 @@ impl Step for Export<'_> {
         let (artifact, bundle, (model, task)) =
             (self.0, job.folder.join(BUNDLE), train::load(context, self.0.model_name)?);
         let mut manifest = self.write(context, &model, &task, &Repairs::new(), &bundle)?;
-        if self.is_int8()
+        if self.is_repaired()
             && let Some(verdict) = self.excess_drop(context, &bundle)?
         {
             log::info(format_args!(

@@ -2,6 +2,8 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use anyhow::Result;
+use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
@@ -29,6 +31,15 @@ impl Inputs {
             value => drop(self.0.insert(name.to_owned(), value)),
         }
         self
+    }
+
+    /// What was entered under a name.
+    pub fn get<T: DeserializeOwned>(&self, name: &str) -> Result<T> {
+        let members = self
+            .0
+            .iter()
+            .filter_map(|(key, value)| Some((key.strip_prefix(name)?.strip_prefix('.')?, value.clone())));
+        Ok(serde_json::from_value(self.0.get(name).cloned().unwrap_or_else(|| members.collect()))?)
     }
 
     pub fn key(&self) -> Digest {

@@ -2,11 +2,13 @@
 
 mod calibrate;
 mod evaluate;
+mod executor;
 mod export;
 mod inputs;
 mod pins;
 mod plan;
 mod prepare;
+mod results;
 mod runner;
 mod stage;
 mod train;
@@ -18,10 +20,13 @@ use std::fmt;
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
-use serde::Serialize;
 use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
 
+pub use calibrate::USUAL_CONCURRENCY;
+pub use executor::{Executor, carry_out};
 use inputs::Inputs;
+pub use results::{judged_rows, losses, old_work, wrong_rows};
 pub use runner::{Outcome, Report, Request, run};
 use work::Finished;
 
@@ -29,7 +34,7 @@ use crate::recipe::Recipe;
 use crate::runtime::host::Host;
 use crate::store::{self, Digest, DigestCache};
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, clap::ValueEnum)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, clap::ValueEnum)]
 #[serde(rename_all = "lowercase")]
 pub enum Phase {
     Prepare,
@@ -53,7 +58,7 @@ impl Phase {
     }
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct StepId {
     pub phase: Phase,
     pub name: String,

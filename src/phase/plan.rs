@@ -15,7 +15,13 @@ pub fn steps<'a>(
     phase: Option<Phase>,
     only: &[String],
 ) -> Result<Vec<Box<dyn Step + 'a>>> {
-    let picked = picked(recipe, only)?;
+    Ok(leading_to(
+        recipe,
+        picked(recipe, only)?.into_iter().filter(|id| phase.is_none_or(|phase| id.phase == phase)).collect(),
+    ))
+}
+
+pub fn leading_to<'a>(recipe: &'a Recipe, mut wanted: BTreeSet<StepId>) -> Vec<Box<dyn Step + 'a>> {
     let mut steps: Vec<Box<dyn Step>> = Vec::new();
     for (name, settings) in &recipe.tasks {
         steps.push(Box::new(prepare::Prepare { name, settings }));
@@ -39,15 +45,13 @@ pub fn steps<'a>(
         (step.id().phase, if step.id().phase == Phase::Train { teachers(&step.id().name) } else { 0 })
     });
 
-    let mut wanted: BTreeSet<StepId> =
-        picked.into_iter().filter(|id| phase.is_none_or(|phase| id.phase == phase)).collect();
     for step in steps.iter().rev() {
         if wanted.contains(&step.id()) {
             wanted.extend(step.needs());
         }
     }
     steps.retain(|step| wanted.contains(&step.id()));
-    Ok(steps)
+    steps
 }
 
 /// Every step on the way from a task to an artifact where a pattern fits the task, the model or the artifact.
@@ -69,8 +73,14 @@ fn picked(recipe: &Recipe, only: &[String]) -> Result<BTreeSet<StepId>> {
             bad_input(format!("--only: {error}"), "give a name, or a glob such as 'intent*'")
         })?;
         let glob = glob.compile_matcher();
-        let fitting: Vec<_> =
-            ways.iter().filter(|way| way.iter().any(|step| glob.is_match(&step.name))).collect();
+        let fitting: Vec<_> = ways
+            .iter()
+            .filter(|way| {
+                way.iter().any(|step| {
+                    glob.is_match(&step.name) || recipe.source.sweep_of(&step.name) == Some(pattern)
+                })
+            })
+            .collect();
         if fitting.is_empty() {
             let names: BTreeSet<&String> = ways.iter().flatten().map(|step| &step.name).collect();
             return Err(bad_input(

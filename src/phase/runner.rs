@@ -4,9 +4,10 @@ use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::time::Instant;
 
-use anyhow::{Context as _, Result};
-use serde::Serialize;
+use anyhow::{Context as _, Result, anyhow};
+use serde::{Deserialize, Serialize};
 
+use super::executor::{Executor, Receipt, local, slurm};
 use super::work::{Attempt, Finished, Work};
 use super::{Context, Inputs, Phase, Step, StepId, plan};
 use crate::error::{Exit, bad_input, contain_panic, describe};
@@ -21,16 +22,40 @@ pub struct Request<'a> {
     pub only: &'a [String],
     pub force: bool,
     pub dry_run: bool,
+    pub executor: Executor,
     pub artifacts: &'a Path,
     pub threads: usize,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Serialize)]
+impl<'a> Request<'a> {
+    /// Every stale step, in this process.
+    pub fn new(artifacts: &'a Path, threads: usize) -> Self {
+        Self {
+            phase: None,
+            only: &[],
+            force: false,
+            dry_run: false,
+            executor: Executor::Local { jobs: 1 },
+            artifacts,
+            threads,
+        }
+    }
+
+    pub(super) fn forces(&self, id: &StepId) -> bool {
+        self.force && self.phase.is_none_or(|phase| phase == id.phase)
+    }
+
+    fn is_slurm(&self) -> bool {
+        matches!(self.executor, Executor::Slurm { .. })
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Outcome {
     Ran,
     Fresh,
-    /// Would run; only in a dry run.
+    /// Is yet to run; only in a dry run, or once jobs have been left in a queue.
     Stale,
     Failed,
     Blocked,
@@ -44,11 +69,15 @@ pub struct Report {
     pub reason: String,
     /// The folder of a finished step's results.
     pub path: Option<PathBuf>,
+    /// What a finished `stage` made.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub bundle: Option<PathBuf>,
 }
 
-struct Runner<'a> {
-    request: &'a Request<'a>,
-    context: Context<'a>,
+pub(super) struct Runner<'a> {
+    pub request: &'a Request<'a>,
+    pub context: Context<'a>,
+    here: Host,
     reports: BTreeMap<StepId, Report>,
     exit: Exit,
     /// The step whose bad input ended the run.
@@ -57,27 +86,43 @@ struct Runner<'a> {
 
 pub fn run(recipe: &Recipe, request: &Request) -> Result<(Vec<Report>, Exit)> {
     let (steps, artifacts) = (plan::steps(recipe, request.phase, request.only)?, request.artifacts);
-    let _lock = if request.dry_run { None } else { Some(take_folder(artifacts)?) };
-    let context = Context {
-        recipe,
-        artifacts,
-        host: Host::detect(request.threads),
-        read_only: request.dry_run,
-        digests: &DigestCache::open(artifacts.join("work/digests.json")),
-        finished: BTreeMap::new(),
-    };
-    let mut runner = Runner { request, context, reports: BTreeMap::new(), exit: Exit::Done, halted_by: None };
+    let lock = if request.dry_run { None } else { Some(take_folder(artifacts)?) };
+    let digests = DigestCache::open(artifacts.join("work/digests.json"));
+    let mut runner = Runner::new(recipe, request, &digests);
     let (first, rest) = steps.split_at(steps.partition_point(|step| step.id().phase == Phase::Prepare));
     first.iter().for_each(|step| runner.visit(step.as_ref()));
     if !request.dry_run {
         rest.iter().for_each(|step| runner.check(step.as_ref()));
     }
-    rest.iter().for_each(|step| runner.visit(step.as_ref()));
-    if !request.dry_run {
+    match request.executor {
+        Executor::Slurm { detach } if !request.dry_run => slurm::run(&mut runner, rest, detach, lock)?,
+        Executor::Local { jobs: jobs @ 2.. } if !request.dry_run => local::run(&mut runner, rest, jobs)?,
+        _ => rest.iter().for_each(|step| runner.visit(step.as_ref())),
+    }
+    if !request.dry_run && !request.is_slurm() {
         // The cache only saves time.
-        let _ = runner.context.digests.save();
+        let _ = digests.save();
     }
     Ok((steps.iter().filter_map(|step| runner.reports.remove(&step.id())).collect(), runner.exit))
+}
+
+/// One step, whose needs other processes have met.
+pub(super) fn run_one(recipe: &Recipe, request: &Request, id: &StepId) -> Result<Receipt> {
+    let (steps, digests) = (
+        plan::leading_to(recipe, [id.clone()].into()),
+        DigestCache::open(request.artifacts.join("work/digests.json")),
+    );
+    let (own, needs) = steps.split_last().context("the recipe has no such step")?;
+    let mut runner = Runner::new(recipe, request, &digests);
+    if !request.is_slurm() {
+        log::copy_to(&request.artifacts.join("toolkit.log"))?;
+    }
+    match needs.iter().try_for_each(|need| runner.adopt(need.as_ref())).with_context(|| id.clone()) {
+        Err(error) => runner.fail(own.as_ref(), None, &error),
+        Ok(()) => runner.attempt(own.as_ref(), false),
+    }
+    let Report { outcome, reason, .. } = runner.reports.remove(id).context("the step was not reached")?;
+    Ok(Receipt { outcome, reason, exit: runner.exit })
 }
 
 fn take_folder(artifacts: &Path) -> Result<std::fs::File> {
@@ -91,19 +136,53 @@ fn take_folder(artifacts: &Path) -> Result<std::fs::File> {
     store::lock(&artifacts.join("lock"))
 }
 
-impl Runner<'_> {
-    fn forced(&self, id: &StepId) -> bool {
-        self.request.force && self.request.phase.is_none_or(|phase| phase == id.phase)
+impl<'a> Runner<'a> {
+    fn new(recipe: &'a Recipe, request: &'a Request, digests: &'a DigestCache) -> Self {
+        let (here, artifacts) = (Host::detect(request.threads), request.artifacts);
+        let context = Context {
+            recipe,
+            artifacts,
+            host: here.clone(),
+            read_only: request.dry_run,
+            digests,
+            finished: BTreeMap::new(),
+        };
+        Self { request, context, here, reports: BTreeMap::new(), exit: Exit::Done, halted_by: None }
     }
 
     fn work(&self, step: &dyn Step) -> Work {
         Work::new(self.request.artifacts, &step.id())
     }
 
+    /// What Slurm measured holds for the node that it ran on, so whoever only looks on takes that node for the host.
+    fn inputs(&mut self, step: &dyn Step, looking_on: bool) -> Result<Inputs> {
+        let node = self
+            .work(step)
+            .last()
+            .and_then(|last| last.node)
+            .filter(|_| looking_on && (self.request.dry_run || self.request.is_slurm()));
+        self.context.host = node.unwrap_or_else(|| self.here.clone());
+        step.inputs(&self.context)
+    }
+
+    fn standing(&self, step: &dyn Step, inputs: &Inputs) -> Option<Finished> {
+        self.work(step)
+            .finished(inputs, self.context.digests)
+            .filter(|finished| step.effects_stand(&self.context, finished))
+    }
+
     fn fresh(&self, step: &dyn Step, inputs: &Inputs) -> Option<Finished> {
-        let finished =
-            self.work(step).finished(inputs, self.context.digests).filter(|_| !self.forced(&step.id()));
-        finished.filter(|finished| step.effects_stand(&self.context, finished))
+        self.standing(step, inputs).filter(|_| !self.request.forces(&step.id()))
+    }
+
+    /// Takes over what another process finished.
+    fn adopt(&mut self, step: &dyn Step) -> Result<()> {
+        let inputs = self.inputs(step, true)?;
+        let finished = self
+            .standing(step, &inputs)
+            .with_context(|| format!("what {} reads has changed since it ran; run again", step.id()))?;
+        self.context.finished.insert(step.id(), finished);
+        Ok(())
     }
 
     /// Any fault but bad input is left for the step's own turn, when it costs only what depends on it.
@@ -115,9 +194,13 @@ impl Runner<'_> {
         }
         let mut inputs = None;
         let checked = contain_panic(|| {
-            inputs = ready.then(|| step.inputs(&self.context)).transpose()?;
+            inputs = ready.then(|| self.inputs(step, true)).transpose()?;
             match inputs.as_ref().and_then(|inputs| self.fresh(step, inputs)) {
-                Some(_) => Ok(()),
+                // A student's turn to be checked comes later, and its teacher's result tells whether it is fresh.
+                Some(finished) => {
+                    self.context.finished.insert(step.id(), finished);
+                    Ok(())
+                }
                 None => step.check(&self.context),
             }
         });
@@ -128,22 +211,70 @@ impl Runner<'_> {
         }
     }
 
+    pub fn has_reported(&self, id: &StepId) -> bool {
+        self.reports.contains_key(id)
+    }
+
+    fn first_need(&self, step: &dyn Step, outcomes: &[Outcome]) -> Option<StepId> {
+        step.needs()
+            .into_iter()
+            .find(|need| self.reports.get(need).is_some_and(|report| outcomes.contains(&report.outcome)))
+    }
+
+    pub fn is_blocked(&self, step: &dyn Step) -> bool {
+        self.halted_by.is_some() || self.first_need(step, &[Outcome::Failed, Outcome::Blocked]).is_some()
+    }
+
+    /// Visits a step if that runs nothing, and returns whether it did.
+    pub fn settles_without_running(&mut self, step: &dyn Step) -> bool {
+        let settles = self.has_reported(&step.id())
+            || self.is_blocked(step)
+            || !self.inputs(step, true).is_ok_and(|inputs| self.fresh(step, &inputs).is_none());
+        if settles {
+            self.visit(step);
+        }
+        settles
+    }
+
+    /// Records what became of a step's job. `log` is where its messages went, if not to standard error.
+    pub fn absorb(&mut self, step: &dyn Step, receipt: Result<Receipt, String>, log: Option<&Path>) {
+        let (id, told) =
+            (step.id(), log.map(|log| format!("; its log is {}", log.display())).unwrap_or_default());
+        match receipt {
+            Err(_) if self.is_blocked(step) => self.visit(step),
+            Err(died) => self.fail(step, None, &anyhow!("{id}: {died}{told}")),
+            Ok(Receipt { outcome: Outcome::Failed, reason, exit }) => {
+                log.iter().for_each(|_| log::error(format_args!("{id}: {reason}{told}")));
+                self.exit = self.exit.max(exit);
+                self.report(id, Outcome::Failed, reason + &told);
+            }
+            Ok(Receipt { outcome, reason, .. }) => match self.adopt(step).with_context(|| id.clone()) {
+                Ok(()) => {
+                    log.iter().for_each(|_| log::info(format_args!("{id}: done")));
+                    self.report(id, outcome, reason);
+                }
+                Err(error) => self.fail(step, None, &error),
+            },
+        }
+    }
+
     fn visit(&mut self, step: &dyn Step) {
         let id = step.id();
-        if self.reports.contains_key(&id) {
-            return;
-        }
-        let needs = step.needs();
-        let first_need =
-            |outcomes: &[Outcome]| needs.iter().find(|need| outcomes.contains(&self.reports[*need].outcome));
-        if let Some(need) = first_need(&[Outcome::Failed, Outcome::Blocked]) {
-            return self.report(id, Outcome::Blocked, format!("it needs {need}"));
+        if self.has_reported(&id) {
+        } else if let Some(need) = self.first_need(step, &[Outcome::Failed, Outcome::Blocked]) {
+            self.report(id, Outcome::Blocked, format!("it needs {need}"));
         } else if let Some(cause) = &self.halted_by {
-            return self.report(id, Outcome::Blocked, format!("the run stopped at {cause}"));
-        } else if let Some(need) = first_need(&[Outcome::Stale]) {
-            return self.report(id, Outcome::Stale, format!("it waits for {need}"));
+            self.report(id, Outcome::Blocked, format!("the run stopped at {cause}"));
+        } else if let Some(need) = self.first_need(step, &[Outcome::Stale]) {
+            self.report(id, Outcome::Stale, format!("it waits for {need}"));
+        } else {
+            self.attempt(step, true);
         }
-        match step.inputs(&self.context).with_context(|| id.clone()) {
+    }
+
+    fn attempt(&mut self, step: &dyn Step, looking_on: bool) {
+        let id = step.id();
+        match self.inputs(step, looking_on).with_context(|| id.clone()) {
             Err(error) => self.fail(step, None, &error),
             Ok(inputs) => match self.settle(step, &inputs).with_context(|| id.clone()) {
                 Ok((outcome, reason)) => self.report(id, outcome, reason),
@@ -152,27 +283,38 @@ impl Runner<'_> {
         }
     }
 
+    fn note(&self, step: &dyn Step, inputs: Inputs, failure: Option<String>) -> Result<()> {
+        self.work(step).note(Attempt {
+            inputs,
+            failure,
+            node: self.request.is_slurm().then(|| self.context.host.clone()),
+        })
+    }
+
     fn settle(&mut self, step: &dyn Step, inputs: &Inputs) -> Result<(Outcome, String)> {
-        let (id, work) = (step.id(), self.work(step));
-        let why = || if self.forced(&id) { "--force".into() } else { work.why_stale(inputs) };
+        let (id, work, forced) = (step.id(), self.work(step), self.request.forces(&step.id()));
+        // A job that was left in a queue may be at the same step.
+        let _lock = (!self.request.dry_run).then(|| work.lock()).transpose()?;
+        let why = || if forced { "--force".into() } else { work.why_stale(inputs) };
         let (finished, outcome, reason) = match self.fresh(step, inputs) {
             Some(finished) => (finished, Outcome::Fresh, "nothing that it reads has changed".into()),
             None if self.request.dry_run => {
                 let failure = work
                     .last()
-                    .filter(|last| last.inputs == *inputs && !self.forced(&id))
+                    .filter(|last| last.inputs == *inputs && !forced)
                     .and_then(|last| last.failure);
-                return Ok(
-                    failure.map_or_else(|| (Outcome::Stale, why()), |failure| (Outcome::Failed, failure))
-                );
+                let known = slurm::standing(self.request.artifacts, &id)
+                    .or(failure.map(|failure| (Outcome::Failed, failure)));
+                return Ok(known.unwrap_or_else(|| (Outcome::Stale, why())));
             }
             None => {
                 let (reason, began) = (why(), Instant::now());
-                if self.forced(&id) {
+                // A job that Slurm has put back in the queue is no new beginning.
+                if forced && store::env("SLURM_RESTART_COUNT").is_none() {
                     let _ = std::fs::remove_file(work.checkpoint(inputs));
                 }
                 let finished = work.produce(inputs, |job| contain_panic(|| step.run(&self.context, job)))?;
-                if matches!(id.phase, Phase::Train) {
+                if id.phase == Phase::Train {
                     let (seconds, model) =
                         (began.elapsed().as_secs_f64(), finished.folder.join(super::train::MODEL));
                     log::info(format_args!(
@@ -185,7 +327,10 @@ impl Runner<'_> {
         };
         if !self.request.dry_run {
             step.conclude(&self.context, &finished)?;
-            work.note(Attempt { inputs: inputs.clone(), failure: None })?;
+            self.note(step, inputs.clone(), None)?;
+            if !self.request.is_slurm() {
+                slurm::forget(self.request.artifacts, &id);
+            }
         }
         self.context.finished.insert(id, finished);
         Ok((outcome, reason))
@@ -200,7 +345,7 @@ impl Runner<'_> {
             log::error(&text);
             if let Some(inputs) = inputs {
                 // On a full disk this fails too, and the first error is the one to tell.
-                let _ = self.work(step).note(Attempt { inputs, failure: Some(reason.clone()) });
+                let _ = self.note(step, inputs, Some(reason.clone()));
             }
             if exit == Exit::BadInput {
                 (self.halted_by, self.exit) = (Some(id.clone()), exit);
@@ -209,9 +354,12 @@ impl Runner<'_> {
         self.report(id, Outcome::Failed, reason);
     }
 
-    fn report(&mut self, id: StepId, outcome: Outcome, reason: String) {
-        let path =
-            self.context.finished.get(&id).and_then(|finished| std::path::absolute(&finished.folder).ok());
-        self.reports.insert(id.clone(), Report { id, outcome, reason, path });
+    pub fn report(&mut self, id: StepId, outcome: Outcome, reason: String) {
+        let finished =
+            self.context.finished.get(&id).filter(|_| matches!(outcome, Outcome::Ran | Outcome::Fresh));
+        let path = finished.and_then(|finished| std::path::absolute(&finished.folder).ok());
+        let bundle =
+            finished.and_then(|finished| super::stage::bundle(self.request.artifacts, &id, finished));
+        self.reports.insert(id.clone(), Report { id, outcome, reason, path, bundle });
     }
 }

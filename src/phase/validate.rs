@@ -1,23 +1,36 @@
 //! `validate`: the exported files in their real runtime, on every row and in every format and decoding.
 
+use std::collections::BTreeMap;
 use std::path::Path;
 use std::time::Duration;
 
 use anyhow::{Context as _, Result};
+use serde::{Deserialize, Serialize};
 
 use super::{Context, Inputs, Job, Phase, Step, StepId, evaluate, export, prepare};
 use crate::error::Rejected;
 use crate::export::Manifest;
 use crate::log;
-use crate::measure::{self, Quality, Scored};
+use crate::measure::{self, Drift, Quality, Scored};
 use crate::recipe::Artifact;
+use crate::registry::Evidence;
 use crate::runtime::Runtime;
 use crate::runtime::worker::Worker;
 use crate::store::atomic;
-use crate::task::metrics::Gold;
+use crate::task::metrics::{self, Gold, Metrics};
 use crate::task::{Reply, Way};
 
 pub const METRICS: &str = "metrics.json";
+pub const DETAILS: &str = "details.json";
+pub const WRONG: &str = "wrong.jsonl";
+
+/// Of the way that `predict` asks.
+#[derive(Serialize, Deserialize)]
+pub struct Details {
+    pub drift: Drift,
+    pub row_counts: Option<String>,
+    pub sets: BTreeMap<String, Metrics>,
+}
 
 pub struct Validate<'a>(pub Artifact<'a>);
 
@@ -66,7 +79,8 @@ impl<'a> Examination<'a> {
         self.manifest.spec.ways(self.manifest.decoding)
     }
 
-    pub fn score(&mut self, way: Way) -> Result<(Scored, Vec<Reply>)> {
+    /// With the trained model's replies and the bundle's.
+    pub fn score(&mut self, way: Way) -> Result<(Scored, [Vec<Reply>; 2])> {
         let (manner, decoding) = (self.manifest.spec.manner(way), self.ways()[0].decoding);
         let Self { artifact, set, gold, worker, .. } = self;
         let checks_tokens = Runtime::of(artifact.export) == Runtime::Llama && way.decoding == decoding;
@@ -86,7 +100,7 @@ impl<'a> Examination<'a> {
         let trained: Vec<Reply> = self
             .context
             .read(&Phase::Evaluate.of(self.artifact.model_name), &evaluate::answers_file(self.set, manner))?;
-        Ok((Scored::new(manner, &self.gold, &trained, &replies), replies))
+        Ok((Scored::new(manner, &self.gold, &trained, &replies), [trained, replies]))
     }
 }
 
@@ -106,6 +120,7 @@ impl Step for Validate<'_> {
     fn inputs(&self, context: &Context) -> Result<Inputs> {
         let (set, file) = prepare::judged_set(self.0.task);
         Ok(measured_inputs(context, self.0, 1)?
+            .with("the further sets", context.digest(&Phase::Prepare.of(&self.0.model.task), "sets/"))
             .with(&format!("the {set} rows"), context.digest(&Phase::Prepare.of(&self.0.model.task), file))
             .with(
                 "the trained model's answers",
@@ -122,13 +137,37 @@ impl Step for Validate<'_> {
         let bundle = context.path(&Phase::Export.of(artifact), export::BUNDLE);
         let (mut examination, mut ways) = (Examination::new(context, artifact, &bundle, judged)?, Vec::new());
         for way in examination.ways() {
-            let (scored, replies) = examination.score(way)?;
+            let (scored, [trained, replies]) = examination.score(way)?;
             let (Scored { metrics, drop, agreement, .. }, title) = (&scored, scored.title(judged.0));
             log::info(format_args!(
                 "validate {artifact}: {title}: {metrics}; drop {drop:.4}, agreement {agreement:.3}"
             ));
             let file = evaluate::answers_file(judged.0, examination.manifest.spec.manner(way));
             atomic::write(&job.folder.join(file), serde_json::to_vec(&replies)?)?;
+            if ways.is_empty() {
+                let (gold, mut sets) = (&examination.gold, BTreeMap::new());
+                for set in artifact.task.sets.keys() {
+                    let gold: Gold =
+                        context.read(&Phase::Prepare.of(&artifact.model.task), &prepare::set_file(set))?;
+                    let replies = gold
+                        .rows
+                        .iter()
+                        .map(|row| examination.worker.answer(&row.text, way))
+                        .collect::<Result<Vec<_>>>()?;
+                    let metrics = gold.score(&replies);
+                    log::info(format_args!(
+                        "validate {artifact}: {set}: {metrics}; standard error {:.4}",
+                        metrics.standard_error
+                    ));
+                    sets.insert(set.clone(), metrics);
+                }
+                let row_counts = Evidence::spell_counts(&metrics::counts(&gold.rows, &replies));
+                atomic::write_json(
+                    &job.folder.join(DETAILS),
+                    &Details { drift: Drift::new(&gold.rows, &trained, &replies), row_counts, sets },
+                )?;
+                atomic::write(&job.folder.join(WRONG), evaluate::wrong_rows(gold, &replies))?;
+            }
             ways.push(scored);
         }
         atomic::write_json(&job.folder.join(METRICS), &Quality::of(ways))

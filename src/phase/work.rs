@@ -4,23 +4,24 @@
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use serde::{Deserialize, Serialize};
 
 use super::{Inputs, Job, StepId};
+use crate::runtime::host::Host;
 use crate::store::{self, Digest, DigestCache, atomic};
 
 const RECORD: &str = "step.json";
 
 pub struct Work {
-    root: PathBuf,
+    pub root: PathBuf,
 }
 
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Finished {
     #[serde(skip)]
     pub folder: PathBuf,
-    inputs: Inputs,
+    pub inputs: Inputs,
     pub files: BTreeMap<String, Digest>,
 }
 
@@ -28,6 +29,8 @@ pub struct Finished {
 pub struct Attempt {
     pub inputs: Inputs,
     pub failure: Option<String>,
+    /// The Slurm node that it ran on.
+    pub node: Option<Host>,
 }
 
 impl Work {
@@ -72,6 +75,16 @@ impl Work {
 
     pub fn last(&self) -> Option<Attempt> {
         store::read_json(&self.root.join("last.json")).ok()
+    }
+
+    pub fn last_folder(&self) -> Option<PathBuf> {
+        Some(self.folder(&self.last()?.inputs))
+    }
+
+    pub fn lock(&self) -> Result<std::fs::File> {
+        std::fs::create_dir_all(&self.root)
+            .with_context(|| format!("cannot create {}", self.root.display()))?;
+        store::lock(&self.root.join("lock"))
     }
 
     pub fn note(&self, attempt: Attempt) -> Result<()> {

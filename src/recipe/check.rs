@@ -8,6 +8,7 @@ use anyhow::Result;
 use super::settings::*;
 use super::source::Source;
 use crate::error::suggest;
+use crate::store;
 
 /// A table of the recipe, for errors about its keys.
 struct Section<'a> {
@@ -43,11 +44,7 @@ impl<'a> Section<'a> {
 
     /// Names become folder names and parts of references.
     fn named(&self, name: &'a str) -> Result<Self> {
-        let valid = name.len() <= 100
-            && name.starts_with(char::is_alphanumeric)
-            && name.chars().all(|c| c.is_alphanumeric() || "-_.".contains(c));
-        let help = "start with a letter or digit, and use up to 100 letters, digits, `-`, `_` and `.`";
-        self.require(valid, name, "this cannot be a name", help)?;
+        self.require(store::is_name(name), name, "this cannot be a name", store::NAMES)?;
         Ok(self.inner(name))
     }
 }
@@ -76,6 +73,11 @@ pub fn document(document: &Document, source: &Source) -> Result<()> {
     }
     let measure = root.inner("measure");
     measure.within("requests", document.measure.requests as f64, 1.0..=1e6)?;
+    measure.within("latency_budget_ms", document.measure.latency_budget_ms, 0.001..=1e7)?;
+    if let Some(levels) = &document.measure.concurrency {
+        measure.distinct("concurrency", levels)?;
+        levels.iter().try_for_each(|level| measure.within("concurrency", *level as f64, 1.0..=1024.0))?;
+    }
     measure.within("warmup", document.measure.warmup as f64, 0.0..=1e6)?;
     measure.within("timeout_seconds", document.measure.timeout_seconds, 0.001..=86_400.0)
 }
@@ -122,6 +124,17 @@ fn task<'a>(section: &Section<'a>, task: &'a TaskSettings) -> Result<()> {
         "it is empty",
         "give what stands between two labels",
     )?;
+    for (name, set) in &task.sets {
+        let own = section.inner("sets").named(name)?;
+        section.inner("sets").require(
+            !["train", "validation", "test"].contains(&name.as_str()),
+            name,
+            "a split has this name",
+            "choose another",
+        )?;
+        own.distinct("file", set.file.paths())?;
+        gates(&own, &set.gates)?;
+    }
     gates(section, &task.gates)
 }
 
@@ -238,7 +251,11 @@ fn training<'a>(table: &Section<'a>, train: &'a TrainSettings) -> Result<()> {
 
 fn gates<'a>(section: &Section<'a>, gates: &'a Gates) -> Result<()> {
     let table = section.inner("gates");
-    let known = [QUALITY_FIGURES, CALIBRATION_FIGURES].concat();
+    let known = if section.keys.get(2) == Some(&"sets") {
+        QUALITY_FIGURES.iter().copied().filter(|figure| !DRIFT_FIGURES.contains(figure)).collect()
+    } else {
+        [QUALITY_FIGURES, CALIBRATION_FIGURES, LOAD_FIGURES].concat()
+    };
     for (key, limit) in gates {
         table.require(
             known.contains(&key.as_str()),

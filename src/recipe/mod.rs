@@ -2,6 +2,7 @@
 
 mod check;
 mod fitted;
+mod matrix;
 mod settings;
 mod source;
 
@@ -13,7 +14,7 @@ use anyhow::Result;
 
 pub use fitted::fitted;
 pub use settings::*;
-use source::Source;
+pub use source::Source;
 
 use crate::store::Digest;
 
@@ -22,6 +23,7 @@ pub struct Recipe {
     pub tasks: BTreeMap<String, TaskSettings>,
     pub models: BTreeMap<String, ModelSettings>,
     pub measure: MeasureSettings,
+    pub slurm: BTreeMap<SlurmScope, Resources>,
     pub source: Source,
 }
 
@@ -36,10 +38,17 @@ pub struct Artifact<'a> {
 
 impl Recipe {
     pub fn load(path: &Path, sets: &[String]) -> Result<Self> {
-        let source = Source::read(path, sets)?;
-        let document: Document = source.parse()?;
+        Self::of(Source::read(path, sets)?)
+    }
+
+    pub fn of(mut source: Source) -> Result<Self> {
+        let mut table = source.table()?;
+        let groups = matrix::expand(&mut table, &mut source)?;
+        let document: Document = source.parse(table)?;
         check::document(&document, &source)?;
-        Ok(Self { tasks: document.tasks, models: document.models, measure: document.measure, source })
+        let Document { tasks, mut models, measure, slurm, .. } = document;
+        models.iter_mut().for_each(|(name, model)| model.seed_group = groups.get(name).cloned());
+        Ok(Self { tasks, models, measure, slurm, source })
     }
 
     /// A path written in the recipe, as seen from the working folder.
@@ -63,6 +72,10 @@ impl Recipe {
 impl Artifact<'_> {
     fn own_settings(&self) -> Option<&ExportSettings> {
         self.model.export.get(&self.export)
+    }
+
+    pub fn lane(&self) -> Lane {
+        self.own_settings().and_then(|own| own.lane).unwrap_or(Lane::Quality)
     }
 
     pub fn reduce_range(&self) -> bool {

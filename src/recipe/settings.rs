@@ -28,6 +28,10 @@ words!(Kind { Classify = "classify", Extract = "extract" });
 words!(Head { Generate = "generate", Label = "label", Spans = "spans" });
 words!(Form { Json = "json", Table = "table", Conll = "conll", Lines = "lines" });
 words!(Offsets { CodePoints = "codepoints", Utf16 = "utf16", Bytes = "bytes" });
+words!(
+    /// Whether drift from the trained model gates an export, or only advises.
+    Lane { Quality = "quality", Performance = "performance" }
+);
 words!(Auto { Auto = "auto" });
 words!(Balanced { Balanced = "balanced" });
 words!(Precision { Auto = "auto", F32 = "f32", Bf16 = "bf16", F16 = "f16" });
@@ -48,7 +52,8 @@ words!(Export {
     Safetensors = "safetensors"
 });
 
-#[derive(Deserialize)]
+/// Tasks (data and gates) and models (a base, how to train it, and its exports).
+#[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Document {
     pub version: Option<i64>,
@@ -58,9 +63,12 @@ pub struct Document {
     pub models: BTreeMap<String, ModelSettings>,
     #[serde(default)]
     pub measure: MeasureSettings,
+    /// What each phase's jobs ask Slurm for, with `all` for every phase.
+    #[serde(default)]
+    pub slurm: BTreeMap<SlurmScope, Resources>,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct TaskSettings {
     pub kind: Kind,
@@ -103,7 +111,7 @@ pub struct TaskSettings {
     pub private: bool,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct SetSettings {
     pub file: Files,
@@ -111,7 +119,7 @@ pub struct SetSettings {
     pub gates: Gates,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(untagged, expecting = "expected a path, or a list of paths")]
 pub enum Files {
     One(PathBuf),
@@ -162,7 +170,7 @@ impl TaskSettings {
     }
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct ModelSettings {
     pub task: String,
@@ -193,6 +201,13 @@ pub struct ModelSettings {
     /// In a search, the model whose trained weights stand in for the base.
     #[serde(skip)]
     pub parent: Option<String>,
+    /// Values to try. Each combination becomes a model of its own.
+    #[serde(default, skip_serializing)]
+    #[expect(dead_code, reason = "it is expanded before the keys are read, and stands here for the schema")]
+    pub matrix: BTreeMap<String, Vec<serde_json::Value>>,
+    /// In a sweep, the name without the seed.
+    #[serde(skip)]
+    pub seed_group: Option<String>,
     #[serde(default = "usual_exports")]
     pub exports: Vec<Export>,
     #[serde(default)]
@@ -219,7 +234,7 @@ fn number<const N: usize>() -> usize {
     N
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(untagged, expecting = "expected a count of layers, a list such as [0, 16, 17], or \"auto\"")]
 pub enum Layers {
     Count(usize),
@@ -227,7 +242,7 @@ pub enum Layers {
     Search(Auto),
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(untagged, expecting = "expected \"balanced\", or a table of labels and weights")]
 pub enum ClassWeights {
     Balanced(Balanced),
@@ -240,15 +255,16 @@ impl ModelSettings {
     }
 }
 
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct ExportSettings {
     pub reduce_range: Option<bool>,
+    pub lane: Option<Lane>,
     pub gates: Gates,
 }
 
 /// What is absent follows from the data and the model; see `train::Settings`.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct TrainSettings {
     pub epochs: Option<usize>,
@@ -306,24 +322,47 @@ impl Default for TrainSettings {
     }
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct MeasureSettings {
     pub requests: usize,
     pub warmup: usize,
     /// The longest that a worker may take over one request.
     pub timeout_seconds: f64,
+    /// Numbers of clients to measure load at. By default load is measured only if a gate reads it.
+    pub concurrency: Option<Vec<usize>>,
+    /// The latency p95 within which `throughput_in_budget` is measured.
+    pub latency_budget_ms: f64,
 }
 
 impl Default for MeasureSettings {
     fn default() -> Self {
-        Self { requests: 200, warmup: 5, timeout_seconds: 120.0 }
+        Self { requests: 200, warmup: 5, timeout_seconds: 120.0, concurrency: None, latency_budget_ms: 50.0 }
     }
+}
+
+words!(SlurmScope {
+    All = "all", Train = "train", Evaluate = "evaluate", Export = "export", Validate = "validate", Calibrate = "calibrate", Stage = "stage"
+});
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct Resources {
+    pub partition: Option<String>,
+    pub account: Option<String>,
+    pub qos: Option<String>,
+    /// Features that the node must have, which name its kind.
+    pub constraint: Option<String>,
+    pub cpus: Option<u16>,
+    pub gpus: Option<u16>,
+    /// As Slurm spells them, such as "16G" and "2:00:00".
+    pub memory: Option<String>,
+    pub time: Option<String>,
 }
 
 pub type Gates = BTreeMap<String, Limit>;
 
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, expecting = "a limit such as { min = 0.9 } or { max = 50 }")]
 pub struct Limit {
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -352,6 +391,8 @@ pub const QUALITY_FIGURES: &[&str] = &[
     "drop",
     "drop_p",
     "agreement",
+    "similarity",
+    "standard_error",
 ];
 
 pub const CALIBRATION_FIGURES: &[&str] = &[
@@ -367,3 +408,18 @@ pub const CALIBRATION_FIGURES: &[&str] = &[
     "failures",
     "wall_s",
 ];
+
+/// Measured only if the recipe asks for them.
+pub const LOAD_FIGURES: &[&str] = &[
+    "throughput",
+    "throughput_in_budget",
+    "loaded_latency_p95",
+    "loaded_ttft_p95",
+    "loaded_rss_MiB",
+    "loaded_failures",
+    "prefill_tok_s",
+    "decode_tok_s",
+];
+
+/// Those of an export's answers that compare them with the trained model's.
+pub const DRIFT_FIGURES: &[&str] = &["drop", "drop_p", "agreement", "similarity"];

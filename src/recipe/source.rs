@@ -1,21 +1,28 @@
 //! A recipe's text: TOML with `--set` laid over it, and errors that point at the key's line.
 
+use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
 use serde_path_to_error::Segment;
 use toml::de::{DeTable, DeValue};
 use toml::{Table, Value};
 
 use crate::data::encoding::Utf8;
 use crate::error::{bad_input, suggest};
+use crate::store::Digest;
 
-#[derive(Clone)]
+/// It can be stored, so that a job reads the recipe as it was when the job was submitted.
+#[derive(Clone, Serialize, Deserialize)]
 pub struct Source {
     path: PathBuf,
     text: String,
     overrides: Table,
+    /// For each model of a sweep, the model whose matrix it comes from.
+    #[serde(skip)]
+    pub(super) swept: BTreeMap<String, String>,
 }
 
 impl Source {
@@ -30,14 +37,23 @@ impl Source {
         for set in sets {
             merge(&mut overrides, parse_set(set)?);
         }
-        Ok(Self { path: path.to_owned(), text, overrides })
+        Ok(Self { path: path.to_owned(), text, overrides, swept: BTreeMap::new() })
     }
 
     pub fn folder(&self) -> &Path {
         self.path.parent().unwrap_or(Path::new(""))
     }
 
-    pub fn parse<T: DeserializeOwned>(&self) -> Result<T> {
+    /// The model whose `matrix` a model comes from.
+    pub fn sweep_of(&self, model: &str) -> Option<&String> {
+        self.swept.get(model)
+    }
+
+    pub fn digest(&self) -> Digest {
+        Digest::of(self.text.clone() + &self.overrides.to_string())
+    }
+
+    pub(super) fn table(&self) -> Result<Table> {
         let mut table: Table = toml::from_str(&self.text).map_err(|error| {
             let line = self.line_at(error.span().map_or(0, |span| span.start));
             let message = format!("{}:{line}: {}", self.path.display(), error.message());
@@ -53,6 +69,10 @@ impl Source {
             bad_input(message, help)
         })?;
         merge(&mut table, self.overrides.clone());
+        Ok(table)
+    }
+
+    pub(super) fn parse<T: DeserializeOwned>(&self, table: Table) -> Result<T> {
         serde_path_to_error::deserialize(Value::Table(table)).map_err(|error| {
             let keys: Vec<&str> = (error.path().iter())
                 .filter_map(
@@ -83,6 +103,11 @@ impl Source {
 
     /// `FILE:LINE: key.path`, or `--set key.path` for a value from the command line.
     pub fn place(&self, keys: &[&str]) -> String {
+        if let ["models", name, rest @ ..] = keys
+            && let Some(written) = self.swept.get(*name)
+        {
+            return format!("{} (as {name})", self.place(&[&["models", written], rest].concat()));
+        }
         let (file, dotted) = (self.path.display(), keys.join("."));
         let Some((first, rest)) = keys.split_first() else { return file.to_string() };
         let set = rest.iter().fold(self.overrides.get(*first), |value, key| value?.get(key));
@@ -133,7 +158,7 @@ fn parse_set(set: &str) -> Result<Table> {
     })
 }
 
-fn merge(base: &mut Table, over: Table) {
+pub(super) fn merge(base: &mut Table, over: Table) {
     for (key, value) in over {
         match (base.get_mut(&key), value) {
             (Some(Value::Table(inner)), Value::Table(value)) => merge(inner, value),

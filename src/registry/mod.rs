@@ -1,24 +1,33 @@
-//! Staged bundles: `staged/NAME/DIGEST/`, and beside them `selected.json`, the version that the name stands for.
+//! Staged bundles: `staged/NAME/DIGEST/`. Beside them are `selected.json`, the version that the name stands for,
+//! and marks such as `DIGEST.protected`.
 
+mod bundle;
 pub mod card;
+mod channel;
 mod evidence;
+mod leaderboard;
+pub mod ledger;
+mod lifecycle;
+pub mod signature;
 
+use std::fmt;
 use std::path::{Path, PathBuf};
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use serde::{Deserialize, Serialize};
 
+pub use bundle::{Bundle, PAPERS};
+pub use channel::Channel;
 pub use evidence::Evidence;
+pub use leaderboard::{Entry, Status};
+pub use lifecycle::Checks;
 
 use crate::error::{bad_input, describe, suggest};
-use crate::export::Manifest;
 use crate::log;
-use crate::measure::{Calibration, Quality};
-use crate::runtime::Predictor;
 use crate::store::{self, Digest, atomic};
 
 pub struct Registry {
-    root: PathBuf,
+    artifacts: PathBuf,
 }
 
 #[derive(PartialEq, Serialize, Deserialize)]
@@ -28,51 +37,41 @@ pub struct Selection {
     pub settings: Digest,
 }
 
-/// A bundle folder whose manifest and evidence belong together.
-pub struct Bundle {
-    pub path: PathBuf,
-    pub manifest: Manifest,
-    pub evidence: Evidence,
-}
-
-/// A bundle as `list` and `show` give it.
-#[derive(Serialize)]
-pub struct Entry {
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
+pub struct Version {
     pub name: String,
-    pub task: String,
-    pub digest: Digest,
-    pub path: PathBuf,
-    pub status: &'static str,
-    /// The bare name stands for this version.
-    pub selected: bool,
-    pub channels: Vec<String>,
-    pub metrics: Quality,
-    pub calibration: Calibration,
+    /// The digest's start.
+    pub short: String,
 }
 
-impl Bundle {
-    pub fn open(path: &Path) -> Result<Self> {
-        let help = "copy the bundle again, or stage it again with `toolkit phase all`";
-        let (manifest, file) = (Manifest::read(path)?, path.join(Evidence::FILE));
-        let evidence: Evidence = store::read_input_json(&file, help)?;
-        if evidence.digest != Digest::of_file(&path.join(Manifest::FILE))? {
-            let message =
-                format!("{}: the manifest is not the one that the evidence names; {help}", path.display());
-            return Err(crate::error::Rejected(message).into());
-        }
-        Ok(Self { path: path.canonicalize()?, manifest, evidence })
+#[derive(Clone, Copy, Debug)]
+pub enum Mark {
+    Protected,
+    Retired,
+    Replaced,
+    TornDown,
+}
+
+impl Version {
+    pub fn new(name: impl ToString, digest: &Digest) -> Self {
+        Self { name: name.to_string(), short: digest.short().into() }
     }
 
-    /// In this process, once each file has been checked against the manifest.
-    pub fn load(&self, threads: usize) -> Result<Predictor> {
-        self.manifest.verify(&self.path, Digest::of_file)?;
-        Predictor::load(&self.path, &self.manifest, threads)
+    pub fn of(bundle: &Bundle) -> Self {
+        Self::new(&bundle.manifest.name, &bundle.evidence.digest)
     }
 }
 
-fn folder_names(folder: &Path) -> Vec<String> {
-    let entries =
-        std::fs::read_dir(folder).into_iter().flatten().flatten().filter(|entry| entry.path().is_dir());
+impl fmt::Display for Version {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}@{}", self.name, self.short)
+    }
+}
+
+/// Folders and links, whether or not a link leads anywhere.
+pub fn folder_names(folder: &Path) -> Vec<String> {
+    let entries = std::fs::read_dir(folder).into_iter().flatten().flatten();
+    let entries = entries.filter(|entry| entry.file_type().is_ok_and(|kind| !kind.is_file()));
     let mut names: Vec<String> = entries.filter_map(|entry| entry.file_name().into_string().ok()).collect();
     names.retain(|name| !name.starts_with('.'));
     names.sort();
@@ -81,86 +80,122 @@ fn folder_names(folder: &Path) -> Vec<String> {
 
 impl Registry {
     pub fn new(artifacts: &Path) -> Self {
-        Self { root: artifacts.join("staged") }
+        Self { artifacts: artifacts.into() }
     }
 
-    pub fn path(&self, name: &str, digest: &Digest) -> PathBuf {
-        self.root.join(name).join(digest.short())
+    /// Apart from the lock of a run, so that a promotion need not wait for training.
+    pub fn lock(&self) -> Result<std::fs::File> {
+        std::fs::create_dir_all(&self.artifacts)
+            .with_context(|| format!("cannot create {}", self.artifacts.display()))?;
+        store::lock(&self.artifacts.join("registry.lock"))
     }
 
-    /// Copies an export's files, and adds the card and the evidence.
-    pub fn stage(&self, exported: &Path, card: &str, evidence: &Evidence) -> Result<PathBuf> {
-        let path = self.path(&evidence.name, &evidence.digest);
-        atomic::write_folder(&path, |aside| {
-            for file in store::files_below(exported)? {
-                atomic::copy(&exported.join(&file), &aside.join(&file))?;
-            }
+    fn folder(&self, name: &str) -> PathBuf {
+        self.artifacts.join("staged").join(name)
+    }
+
+    pub fn path(&self, version: &Version) -> PathBuf {
+        self.folder(&version.name).join(&version.short)
+    }
+
+    fn mark_file(&self, version: &Version, mark: Mark) -> PathBuf {
+        self.path(version).with_extension(format!("{mark:?}").to_lowercase())
+    }
+
+    pub fn has(&self, version: &Version, mark: Mark) -> bool {
+        self.mark_file(version, mark).exists()
+    }
+
+    fn mark(&self, version: &Version, mark: Mark, on: bool) -> Result<()> {
+        match (self.has(version, mark), on) {
+            (false, true) => atomic::write(&self.mark_file(version, mark), ""),
+            (true, false) => Ok(std::fs::remove_file(self.mark_file(version, mark))?),
+            _ => Ok(()),
+        }
+    }
+
+    /// The path of a version that still has its model.
+    pub fn whole(&self, version: &Version) -> Result<PathBuf> {
+        if self.has(version, Mark::TornDown) {
+            return Err(bad_input(
+                format!("{version} has been torn down"),
+                "stage it again with `toolkit phase all` and the recipe that made it",
+            ));
+        }
+        Ok(self.path(version))
+    }
+
+    /// Copies an export's files, and adds the card and the signed evidence.
+    pub fn stage(
+        &self,
+        exported: &Path,
+        card: &str,
+        evidence: &Evidence,
+        signer: &signature::Signer,
+    ) -> Result<PathBuf> {
+        let (_lock, version, text) =
+            (self.lock()?, Version::new(&evidence.name, &evidence.digest), evidence.to_text()?);
+        atomic::write_folder(&self.path(&version), |aside| {
+            atomic::copy_folder(exported, aside)?;
             atomic::write(&aside.join(card::FILE), card)?;
-            atomic::write_json(&aside.join(Evidence::FILE), evidence)
+            atomic::write(&aside.join(signature::FILE), signer.sign(text.as_bytes()))?;
+            atomic::write(&aside.join(Evidence::FILE), text)?;
+            ledger::append(&self.artifacts, &ledger::Event::new("stage", &version))
         })?;
-        Ok(path)
+        self.mark(&version, Mark::TornDown, false)?;
+        Ok(self.path(&version))
     }
 
     pub fn selection(&self, name: &str) -> Option<Selection> {
-        store::read_json(&self.root.join(name).join("selected.json")).ok()
+        store::read_json(&self.folder(name).join("selected.json")).ok()
     }
 
     pub fn select(&self, name: &str, selection: Selection) -> Result<()> {
         if self.selection(name).as_ref() == Some(&selection) {
             return Ok(());
         }
-        atomic::write_json(&self.root.join(name).join("selected.json"), &selection)
+        atomic::write_json(&self.folder(name).join("selected.json"), &selection)
     }
 
-    pub fn entry(&self, bundle: &Bundle) -> Entry {
-        let Evidence { name, digest, metrics, calibration, .. } = bundle.evidence.clone();
-        let selected = self.selection(&name).is_some_and(|selection| selection.digest == digest);
-        let (task, path) = (bundle.manifest.task.clone(), bundle.path.clone());
-        Entry {
-            name,
-            task,
-            digest,
-            path,
-            status: "staged",
-            selected,
-            channels: Vec::new(),
-            metrics,
-            calibration,
-        }
+    fn versions(&self, name: &str) -> Vec<Version> {
+        let shorts = folder_names(&self.folder(name))
+            .into_iter()
+            .filter(|short| short.bytes().all(|byte| byte.is_ascii_hexdigit()));
+        shorts.map(|short| Version { name: name.into(), short }).collect()
     }
 
-    fn versions(&self, name: &str) -> Vec<String> {
-        let mut versions = folder_names(&self.root.join(name));
-        versions.retain(|version| version.bytes().all(|byte| byte.is_ascii_hexdigit()));
+    /// Every version of every artifact. One that cannot be opened is warned of.
+    pub fn bundles(&self) -> Vec<Bundle> {
+        let versions = folder_names(&self.folder("")).into_iter().flat_map(|name| self.versions(&name));
         versions
+            .filter_map(|version| {
+                Bundle::open(&self.path(&version)).inspect_err(|error| log::warn(describe(error))).ok()
+            })
+            .collect()
     }
 
-    /// Every version of every artifact: by task, the selected versions first, then the best first.
-    pub fn entries(&self) -> Vec<Entry> {
-        let mut entries = Vec::new();
-        for name in folder_names(&self.root) {
-            for version in self.versions(&name) {
-                match Bundle::open(&self.root.join(&name).join(version)) {
-                    Ok(bundle) => entries.push(self.entry(&bundle)),
-                    Err(error) => log::warn(describe(&error)),
-                }
+    /// The channel that `TASK:CHANNEL` names, which must have been promoted to.
+    pub fn held_channel(&self, reference: &str) -> Result<Channel> {
+        let found = self.channels().into_iter().find(|channel| channel.to_string() == reference);
+        let help = || match self.channels() {
+            none if none.is_empty() => {
+                "there is no channel yet; `toolkit promote REF --to CHANNEL` makes one".into()
             }
-        }
-        let score = |entry: &Entry| entry.metrics.first.metrics.main().1;
-        entries.sort_by(|a, b| {
-            (&a.task, b.selected).cmp(&(&b.task, a.selected)).then(score(b).total_cmp(&score(a)))
-        });
-        entries
+            channels => suggest(reference, channels.iter().map(Channel::to_string)),
+        };
+        found.ok_or_else(|| bad_input(format!("there is no channel `{reference}`"), help()))
     }
 
-    /// `NAME`, `NAME@DIGEST` with any unique start of the digest, or the path of a bundle folder.
-    pub fn resolve(&self, reference: &str) -> Result<Bundle> {
+    /// `NAME`, `NAME@DIGEST` with any unique start of the digest, or `TASK:CHANNEL`. `None` for a bundle folder.
+    pub fn version(&self, reference: &str) -> Result<Option<Version>> {
         let (name, prefix) =
             reference.split_once('@').map_or((reference, None), |(name, prefix)| (name, Some(prefix)));
-        let names = folder_names(&self.root);
+        let names = folder_names(&self.folder(""));
         if !names.iter().any(|known| known == name) {
             if Path::new(reference).is_dir() {
-                return Bundle::open(Path::new(reference));
+                return Ok(None);
+            } else if reference.contains(':') {
+                return Ok(self.held_channel(reference)?.holder());
             }
             let help = if names.is_empty() {
                 "nothing is staged; run `toolkit phase all`".into()
@@ -168,26 +203,33 @@ impl Registry {
                 suggest(name, names)
             };
             return Err(bad_input(
-                format!("`{reference}` is not staged in {}, and is not a folder", self.root.display()),
+                format!("`{reference}` is not staged in {}, and is not a folder", self.artifacts.display()),
                 help,
             ));
         }
-        let selected = || self.selection(name).map(|selection| selection.digest.to_string());
-        let versions = self.versions(name);
-        let choices = format!("name one of its versions as {name}@DIGEST: {}", versions.join(", "));
-        let prefix = prefix.map(str::to_lowercase).or_else(selected);
-        let prefix =
-            prefix.ok_or_else(|| bad_input(format!("no version of `{name}` is selected"), &choices))?;
-        let fitting: Vec<&String> = versions
-            .iter()
-            .filter(|short| short.starts_with(&prefix) || prefix.starts_with(*short))
-            .collect();
-        let unknown = || bad_input(format!("`{name}` has no version {prefix}"), &choices);
-        match fitting[..] {
-            [version] => Some(Bundle::open(&self.root.join(name).join(version))?)
-                .filter(|bundle| bundle.evidence.digest.as_str().starts_with(&prefix))
-                .ok_or_else(unknown),
-            [] => Err(unknown()),
+        let (mut versions, selected) =
+            (self.versions(name), || self.selection(name).map(|selection| selection.digest.short().into()));
+        let choices = format!(
+            "name one of its versions: {}",
+            versions.iter().map(Version::to_string).collect::<Vec<_>>().join(", ")
+        );
+        let prefix = prefix
+            .map(str::to_lowercase)
+            .or_else(selected)
+            .ok_or_else(|| bad_input(format!("no version of `{name}` is selected"), &choices))?;
+        let whole = |version: &Version| {
+            store::read_json::<serde_json::Value>(&self.path(version).join(Evidence::FILE)).ok()?["digest"]
+                .as_str()
+                .map(str::to_owned)
+        };
+        versions.retain(|version| {
+            version.short.starts_with(&prefix)
+                || (prefix.starts_with(&version.short)
+                    && whole(version).is_none_or(|digest| digest.starts_with(&prefix)))
+        });
+        match versions.len() {
+            1 => Ok(versions.pop()),
+            0 => Err(bad_input(format!("`{name}` has no version {prefix}"), &choices)),
             _ => Err(bad_input(format!("`{reference}` fits several versions"), &choices)),
         }
     }

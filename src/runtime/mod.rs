@@ -4,6 +4,7 @@ pub mod host;
 mod llama;
 mod onnx;
 pub mod onnx_library;
+pub mod pool;
 pub mod worker;
 
 use std::path::Path;
@@ -82,11 +83,7 @@ impl Predictor {
             let engine = load().with_context(|| format!("cannot load {}", file.display()));
             (task.and_then(|thread| thread.join().ok()), engine)
         });
-        Ok(Self {
-            way: manifest.spec.ways(manifest.decoding)[0],
-            engine: engine?,
-            task: task.unwrap_or_else(read_task)?,
-        })
+        Ok(Self { way: manifest.way(), engine: engine?, task: task.unwrap_or_else(read_task)? })
     }
 
     pub fn answer(&mut self, text: &str, way: Way) -> Result<Reply> {

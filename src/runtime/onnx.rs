@@ -28,14 +28,22 @@ pub struct Onnx {
 
 impl Onnx {
     pub fn load(file: &Path, shape: &Architecture, threads: usize) -> Result<Self> {
+        if std::env::var_os("ORT_DISABLE_TELEMETRY").is_none() {
+            // SAFETY: the binary has set this before its first thread. In another program, Rust's own reads of the
+            // environment take a lock, and only foreign code that reads it at this moment could race.
+            unsafe { std::env::set_var("ORT_DISABLE_TELEMETRY", "1") };
+        }
         let library = onnx_library::find(true)?;
         let environment = ort::init_from(&library.path)?.with_telemetry(false).build()?;
         // The graph is written fused. Every request has another length, so a plan of its memory is of no use.
-        let mut builder = (Session::builder(&environment)?.with_intra_threads(threads))
-            .and_then(|builder| builder.with_optimization_level(GraphOptimizationLevel::Disable))
-            .and_then(|builder| builder.with_memory_pattern(false))
-            .and_then(|builder| builder.with_log_level(LogLevel::Error))
-            .map_err(|error| anyhow!("{error}"))?;
+        let refused = |error| anyhow!("{error}");
+        let builder = Session::builder(&environment)?.with_intra_threads(threads).map_err(refused)?;
+        let builder = builder.with_optimization_level(GraphOptimizationLevel::Disable).map_err(refused)?;
+        let mut builder = builder
+            .with_memory_pattern(false)
+            .map_err(refused)?
+            .with_log_level(LogLevel::Error)
+            .map_err(refused)?;
         let names = |layer| {
             ["key", "value"]
                 .map(|what| (format!("past_key_values.{layer}.{what}"), format!("present.{layer}.{what}")))

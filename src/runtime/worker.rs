@@ -3,19 +3,23 @@
 
 use std::fs::File;
 use std::io::{BufRead, BufReader, Read, Seek, Write};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::{Child, ChildStdin, Command, Stdio};
+use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::mpsc::{self, Receiver, RecvTimeoutError};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, anyhow, bail};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
-use serde_json::json;
+use serde_json::{Value, json};
 
+use super::pool::{Pool, default_workers};
 use super::{Predictor, host};
 use crate::export::Manifest;
-use crate::task::{Reply, Way};
+use crate::task::{Reply, Way, elapsed_ms};
+
+type Loaded = (Vec<(Reply, f64)>, f64);
 
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -33,35 +37,84 @@ enum Request {
     /// A head's logits for these ids, and a text's ids, for the same purpose.
     Scores(Vec<u32>),
     Ids(String),
+    /// Each text's reply and wait, and the seconds that all took, with this many clients.
+    UnderLoad {
+        texts: Vec<String>,
+        clients: usize,
+    },
     PeakRss,
 }
 
 /// The worker's side. It ends when its input does, so it cannot outlive its parent.
 pub fn serve(bundle: &Path, threads: usize) -> Result<()> {
-    let mut predictor = Predictor::load(bundle, &Manifest::read(bundle)?, threads)?;
+    let (manifest, mut loaded) = (Manifest::read(bundle)?, None);
     for line in std::io::stdin().lines() {
-        let Predictor { task, engine, .. } = &mut predictor;
         let response = match serde_json::from_str(&line?)? {
-            Request::Answer { text, way } => json!(predictor.answer(&text, way)?),
-            Request::TokenMismatch { text, prompt } => {
-                json!(task.check_tokens(engine.as_ref(), &text, prompt).err().map(|error| error.to_string()))
-            }
-            Request::Logits(runs) => {
-                engine.begin(&[])?;
-                json!(
-                    runs.into_iter().map(|ids| engine.forward(&[ids])).collect::<Result<Vec<_>>>()?.concat()
-                )
-            }
-            Request::Scores(ids) => json!(engine.score(&[&ids])?.concat()),
-            Request::Ids(text) => {
-                let ours = task.tokenizer.framed(&task.tokenizer.encode(&text)?);
-                json!({"ours": ours, "runtime": engine.tokenize(&text, true)})
+            Request::UnderLoad { texts, clients } => {
+                json!(under_load(bundle, &manifest, &texts, clients, threads)?)
             }
             Request::PeakRss => json!(host::peak_rss_mib()),
+            request => {
+                let predictor =
+                    loaded.take().map_or_else(|| Predictor::load(bundle, &manifest, threads), Ok)?;
+                respond(loaded.insert(predictor), request)?
+            }
         };
         std::io::stdout().write_all(format!("{response}\n").as_bytes())?;
     }
     Ok(())
+}
+
+fn under_load(
+    bundle: &Path,
+    manifest: &Manifest,
+    texts: &[String],
+    clients: usize,
+    threads: usize,
+) -> Result<Loaded> {
+    let pool = Pool::start(bundle, manifest, default_workers(threads), threads, clients)?;
+    let ask = |text: &str| -> Result<(Reply, f64)> {
+        let ((send, receive), text, sent) = (mpsc::channel(), text.to_owned(), Instant::now());
+        let job = move |predictor: &mut Predictor| {
+            let waited = elapsed_ms(sent);
+            let _ = send.send((predictor.answer(&text, predictor.way).unwrap_or_else(Reply::failed), waited));
+        };
+        pool.submit(job).map_err(|_| anyhow!("the queue is full"))?;
+        Ok(receive.recv()?)
+    };
+    (0..2 * default_workers(threads))
+        .try_for_each(|number| ask(&format!("Warm-up number {number}")).map(drop))?;
+    let (began, next) = (Instant::now(), AtomicUsize::new(0));
+    let client = || {
+        std::iter::from_fn(|| texts.get(next.fetch_add(1, Ordering::Relaxed)))
+            .map(|text| ask(text))
+            .collect::<Vec<_>>()
+    };
+    let replies: Result<_> = std::thread::scope(|scope| {
+        let clients: Vec<_> = (0..clients).map(|_| scope.spawn(client)).collect();
+        clients.into_iter().flat_map(|client| client.join().unwrap_or_default()).collect()
+    });
+    Ok((replies?, began.elapsed().as_secs_f64()))
+}
+
+fn respond(predictor: &mut Predictor, request: Request) -> Result<Value> {
+    let Predictor { task, engine, .. } = predictor;
+    Ok(match request {
+        Request::Answer { text, way } => json!(predictor.answer(&text, way)?),
+        Request::TokenMismatch { text, prompt } => {
+            json!(task.check_tokens(engine.as_ref(), &text, prompt).err().map(|error| error.to_string()))
+        }
+        Request::Logits(runs) => {
+            engine.begin(&[])?;
+            json!(runs.into_iter().map(|ids| engine.forward(&[ids])).collect::<Result<Vec<_>>>()?.concat())
+        }
+        Request::Scores(ids) => json!(engine.score(&[&ids])?.concat()),
+        Request::Ids(text) => {
+            let ours = task.tokenizer.framed(&task.tokenizer.encode(&text)?);
+            json!({"ours": ours, "runtime": engine.tokenize(&text, true)})
+        }
+        Request::UnderLoad { .. } | Request::PeakRss => Value::Null,
+    })
 }
 
 pub struct Worker {
@@ -72,12 +125,21 @@ pub struct Worker {
     timeout: Duration,
 }
 
+/// Set in a copy of the running program; see `Pipeline::enter`.
+pub const IS_COPY: &str = "TOOLKIT_IS_COPY";
+
+pub fn own_command() -> Result<Command> {
+    // This link still leads to the running program when its file has been replaced by an upgrade.
+    let own = Some(PathBuf::from("/proc/self/exe")).filter(|link| link.exists());
+    let mut command = Command::new(own.map_or_else(std::env::current_exe, Ok)?);
+    command.env(IS_COPY, "1");
+    Ok(command)
+}
+
 impl Worker {
     pub fn spawn(bundle: &Path, threads: usize, timeout: Duration) -> Result<Self> {
         let stderr = tempfile::tempfile()?;
-        // This link still leads to the running program when its file has been replaced by an upgrade.
-        let own = Some(Path::new("/proc/self/exe").to_owned()).filter(|link| link.exists());
-        let mut command = Command::new(own.map_or_else(std::env::current_exe, Ok)?);
+        let mut command = own_command()?;
         command.args(["worker", "--threads", &threads.to_string(), "--"]).arg(bundle);
         let mut child = command
             .stdin(Stdio::piped())
@@ -100,6 +162,10 @@ impl Worker {
     /// How the runtime's own tokenizer differs from ours on this text, if it does.
     pub fn token_mismatch(&mut self, text: &str, prompt: usize) -> Result<Option<String>> {
         self.call(Request::TokenMismatch { text: text.into(), prompt })
+    }
+
+    pub fn under_load(&mut self, texts: &[&str], clients: usize) -> Result<Loaded> {
+        self.call(Request::UnderLoad { texts: texts.iter().map(|text| (*text).into()).collect(), clients })
     }
 
     pub fn peak_rss_mib(&mut self) -> Result<Option<f64>> {

@@ -37,6 +37,19 @@ pub fn copy(from: &Path, to: &Path) -> Result<()> {
     write_with(to, |file| Ok(std::io::copy(&mut source, file).map(drop)?))
 }
 
+pub fn copy_folder(from: &Path, to: &Path) -> Result<()> {
+    super::files_below(from)?.iter().try_for_each(|file| copy(&from.join(file), &to.join(file)))
+}
+
+/// Makes `path` a symbolic link to `target`, in place of any link that stood there.
+pub fn link(path: &Path, target: &Path) -> Result<()> {
+    let aside = aside(path);
+    let _ = fs::remove_file(&aside);
+    std::os::unix::fs::symlink(target, &aside)?;
+    fs::rename(&aside, path)?;
+    sync_folder(parent(path))
+}
+
 /// Builds a folder beside `path` and then puts it there, in place of any that stood there.
 /// The caller holds the lock on what surrounds it.
 pub fn write_folder<T>(path: &Path, fill: impl FnOnce(&Path) -> Result<T>) -> Result<T> {

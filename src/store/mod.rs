@@ -4,6 +4,7 @@ pub mod atomic;
 mod digest;
 mod http;
 pub mod hub;
+pub mod interrupt;
 
 use std::fs::{File, TryLockError};
 use std::path::{Component, Path, PathBuf};
@@ -45,9 +46,26 @@ pub fn files_below(folder: &Path) -> Result<Vec<String>> {
     Ok(files)
 }
 
+/// The bytes of a file, or of all below a folder. What cannot be read counts for nothing.
+pub fn size(path: &Path) -> u64 {
+    match std::fs::read_dir(path) {
+        Ok(entries) => entries.flatten().map(|entry| size(&entry.path())).sum(),
+        Err(_) => path.metadata().map_or(0, |meta| meta.len()),
+    }
+}
+
 /// Whether a path that a manifest or an index names stays within that file's folder.
 pub fn stays_inside(relative: &str) -> bool {
     !relative.is_empty() && Path::new(relative).components().all(|part| matches!(part, Component::Normal(_)))
+}
+
+pub const NAMES: &str = "start with a letter or digit, and use up to 100 letters, digits, `-`, `_` and `.`";
+
+/// Whether a name can be a folder's, and part of a reference.
+pub fn is_name(name: &str) -> bool {
+    name.len() <= 100
+        && name.starts_with(char::is_alphanumeric)
+        && name.chars().all(|c| c.is_alphanumeric() || "-_.".contains(c))
 }
 
 /// Takes an exclusive lock, waiting for its holder. It lasts until the file is dropped or the process dies.

@@ -10,11 +10,11 @@ use super::generation::{Generation, share};
 use super::reply::elapsed_ms;
 use super::{Engine, Example, Reply, Target, Task, Way};
 use crate::data::Row;
-use crate::recipe::Decoding;
+use crate::recipe::{Decoding, Head};
 
 impl Task {
     /// The prompt's ids, and how many of the first are its fixed start. A text can run into the last of those.
-    fn prompted(&self, text: &str, prompt: usize) -> Result<(Vec<u32>, usize)> {
+    pub(super) fn prompted(&self, text: &str, Way { prompt, decoding }: Way) -> Result<(Vec<u32>, usize)> {
         let ids = self
             .spec
             .prompts
@@ -22,12 +22,26 @@ impl Task {
             .context("the bundle has no such prompt")?
             .ids(&self.tokenizer, text)?;
         let shared = ids.iter().zip(&self.starts[prompt]).take_while(|(a, b)| a == b).count();
-        Ok((ids, shared))
+        // A stock client feeds the prompt whole, and in int8 that gives slightly other numbers.
+        Ok((ids, if decoding == Decoding::Free { 0 } else { shared }))
+    }
+
+    /// The tokens that are a whole label, key or bracket of a generator's answers, or their end.
+    pub fn fixed_tokens(&self) -> Vec<u32> {
+        if self.spec.head != Head::Generate {
+            return Vec::new();
+        }
+        let phrases =
+            self.spec.schema.phrases().into_iter().chain(["{", "}", "[", "]", "\""].map(String::from));
+        phrases
+            .filter_map(|phrase| self.tokenizer.whole(phrase.as_bytes()))
+            .chain([self.answer_tokens.eos])
+            .collect()
     }
 
     /// Every token of the answer is a target, and the last of them is EOS.
     pub(super) fn generating_example(&self, row: &Row, prompt: usize) -> Result<Example> {
-        let (mut ids, shared) = self.prompted(self.readable(&row.text)?, prompt)?;
+        let (mut ids, shared) = self.prompted(self.readable(&row.text)?, Way { prompt, ..Way::FIRST })?;
         let answer = answer_ids(&self.spec.schema, &self.tokenizer, row)?;
         let room = self.spec.max_answer.min(self.spec.context.saturating_sub(ids.len()));
         ensure!(
@@ -47,7 +61,8 @@ impl Task {
 
     /// Each label's probability under the constraint, where labels take several tokens: one pass for each fork.
     pub(super) fn label_probabilities(&self, engine: &mut dyn Engine, text: &str) -> Result<Vec<f64>> {
-        let ((prompt, shared), labels) = (self.prompted(self.readable(text)?, 0)?, &self.answer_tokens.first);
+        let ((prompt, shared), labels) =
+            (self.prompted(self.readable(text)?, Way::FIRST)?, &self.answer_tokens.first);
         let mut forks: BTreeMap<&[u32], BTreeMap<u32, f64>> = BTreeMap::new();
         for (ids, at) in labels.iter().flat_map(|ids| (0..ids.len()).map(move |at| (ids, at))) {
             forks.entry(&ids[..at]).or_default().insert(ids[at], 1.0);
@@ -67,15 +82,13 @@ impl Task {
         let (mut group, mut start, mut tokens, mut began) = (Vec::new(), Vec::new(), 0, Instant::now());
         for (index, text) in texts.iter().enumerate() {
             let (head, (mut ids, shared)) =
-                match self.readable(text).and_then(|head| Ok((head, self.prompted(head, way.prompt)?))) {
+                match self.readable(text).and_then(|head| Ok((head, self.prompted(head, way)?))) {
                     Ok(encoded) => encoded,
                     Err(error) => {
                         replies[index] = Reply::failed(error);
                         continue;
                     }
                 };
-            // A stock client feeds the prompt whole, and in int8 that gives slightly other numbers.
-            let shared = if way.decoding == Decoding::Free { 0 } else { shared };
             if !group.is_empty() && (tokens + ids.len() > engine.batch_tokens() || ids[..shared] != start) {
                 run(engine, &start, std::mem::take(&mut group), began, &mut replies)?;
                 (tokens, began) = (0, Instant::now());

@@ -13,6 +13,7 @@ pub struct Generation<'a> {
     /// Tokens that the model has yet to see.
     pending: Vec<u32>,
     written: Vec<u8>,
+    written_ids: Vec<u32>,
     /// How many more tokens fit.
     room: usize,
     state: State<'a>,
@@ -34,6 +35,7 @@ impl<'a> Generation<'a> {
         let mut generation = Self {
             task,
             written: Vec::new(),
+            written_ids: Vec::new(),
             room: task.spec.max_answer.min(task.spec.context.saturating_sub(reply.prompt_tokens)),
             state: State::Free,
             probability: 1.0,
@@ -54,6 +56,10 @@ impl<'a> Generation<'a> {
             }
         }
         generation
+    }
+
+    pub fn written_ids(&self) -> &[u32] {
+        &self.written_ids
     }
 
     /// The tokens to run next; none once the answer is complete.
@@ -194,12 +200,13 @@ impl<'a> Generation<'a> {
         self.room = self.room.saturating_sub(1);
         if id != self.task.answer_tokens.eos {
             self.written.extend(self.task.tokenizer.spelling(id));
+            self.written_ids.push(id);
         }
     }
 
     pub fn finish(self, elapsed_ms: f64) -> Reply {
-        let Self { task, written, probability, mut reply, .. } = self;
-        reply.latency_ms = elapsed_ms;
+        let Self { task, written, written_ids, probability, mut reply, .. } = self;
+        (reply.latency_ms, reply.output_tokens) = (elapsed_ms, written_ids.len());
         if reply.error.is_none() {
             reply.answer =
                 std::str::from_utf8(&written).ok().and_then(|output| task.spec.schema.parse(output));

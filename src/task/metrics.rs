@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::fmt;
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{Reply, statistics};
@@ -51,7 +52,7 @@ impl Counts {
     }
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Metrics {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub accuracy: Option<f64>,
@@ -65,6 +66,7 @@ pub struct Metrics {
     /// The 95% interval of the main metric.
     pub interval_low: f64,
     pub interval_high: f64,
+    pub standard_error: f64,
     /// The main metric of always giving the training set's commonest answer.
     pub majority: f64,
     /// Expected calibration error: the mean gap between labels' scores and how often they are right, in 15 bins.
@@ -81,7 +83,7 @@ pub struct Metrics {
     pub per_label: BTreeMap<String, LabelScores>,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct LabelScores {
     pub precision: f64,
     pub recall: f64,
@@ -165,7 +167,7 @@ impl Gold {
         let (each, rows) = (counts(&self.rows, given), self.rows.len());
         let total = each.iter().copied().sum::<Counts>().scores();
         let one_label = self.rows.iter().all(|row| matches!(row.answer, Answer::Label(_)));
-        let (interval_low, interval_high) =
+        let (interval_low, interval_high, standard_error) =
             if one_label { statistics::wilson(total.f1, rows) } else { statistics::bootstrap(&each) };
         let covered = rows - given.iter().take(rows).filter(|reply| reply.abstained).count();
         let right = each.iter().filter(|counts| counts.extra + counts.missed == 0).count();
@@ -179,6 +181,7 @@ impl Gold {
             exact_match: share(right, rows),
             interval_low,
             interval_high,
+            standard_error,
             majority: self.majority,
             ece: calibration_error(&self.rows, given),
             coverage: share(covered, rows),

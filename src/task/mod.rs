@@ -10,6 +10,7 @@ mod labelling;
 pub mod metrics;
 pub mod prompt;
 mod reply;
+mod sampling;
 pub mod schema;
 mod spec;
 pub mod statistics;
@@ -22,7 +23,8 @@ use anyhow::{Result, ensure};
 
 use answer_tokens::AnswerTokens;
 pub use prompt::Prompt;
-pub use reply::Reply;
+pub use reply::{Reply, elapsed_ms};
+pub use sampling::{Completion, Sampling};
 pub use schema::Schema;
 pub use spec::{Spec, Way};
 pub use tagging::{Tag, tag_names};

@@ -28,6 +28,7 @@ pub struct Reply {
     /// The text was cut to `max_length`, or the answer was closed at `max_answer`.
     pub truncated: bool,
     pub prompt_tokens: usize,
+    pub output_tokens: usize,
     /// Tokens that the model chose, as against those that the constraint forced.
     pub chosen_tokens: usize,
     pub ttft_ms: Option<f64>,

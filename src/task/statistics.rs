@@ -5,21 +5,25 @@ use rand::rngs::ChaCha8Rng;
 
 use super::metrics::Counts;
 
-/// Wilson's 95% interval for a proportion.
-pub fn wilson(share: f64, rows: usize) -> (f64, f64) {
+/// Wilson's 95% interval for a proportion, and its standard error.
+pub fn wilson(share: f64, rows: usize) -> (f64, f64, f64) {
     let (n, z) = (rows as f64, 1.959_963_984_540_054_f64);
     let (centre, scale) = (share + z * z / (2.0 * n), 1.0 + z * z / n);
     let reach = z * (share * (1.0 - share) / n + z * z / (4.0 * n * n)).sqrt();
-    (((centre - reach) / scale).max(0.0), ((centre + reach) / scale).min(1.0))
+    (
+        ((centre - reach) / scale).max(0.0),
+        ((centre + reach) / scale).min(1.0),
+        (share * (1.0 - share) / n).sqrt(),
+    )
 }
 
-/// The 95% percentile interval of micro-F1, over 1,000 resamplings of the rows.
-pub fn bootstrap(rows: &[Counts]) -> (f64, f64) {
+/// The 95% percentile interval of micro-F1 and its standard error, over 1,000 resamplings of the rows.
+pub fn bootstrap(rows: &[Counts]) -> (f64, f64, f64) {
     let mut random = ChaCha8Rng::seed_from_u64(0);
     let mut draw = || (0..rows.len()).filter_map(|_| rows.choose(&mut random).copied()).sum::<Counts>().f1();
     let mut scores: Vec<f64> = (0..1000).map(|_| draw()).collect();
     scores.sort_by(f64::total_cmp);
-    (scores[24], scores[974])
+    (scores[24], scores[974], ndarray::aview1(&scores).std(1.0))
 }
 
 /// The two-sided p-value of a paired randomization test: how often the scores lie at least this far apart
@@ -53,8 +57,11 @@ mod tests {
 
     #[test]
     fn wilson_matches_the_textbook_value() {
-        let (low, high) = wilson(0.9, 100);
-        assert!((low - 0.8256).abs() < 1e-4 && (high - 0.9448).abs() < 1e-4, "{low} {high}");
+        let (low, high, error) = wilson(0.9, 100);
+        assert!(
+            (low - 0.8256).abs() < 1e-4 && (high - 0.9448).abs() < 1e-4 && (error - 0.03).abs() < 1e-9,
+            "{low} {high}"
+        );
     }
 
     #[test]

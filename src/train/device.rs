@@ -10,6 +10,10 @@ use burn::tensor::{Device, DeviceKind, FloatDType};
 use crate::error::{bad_input, contain_panic};
 use crate::model::ops;
 use crate::recipe::{DeviceChoice, Precision};
+use crate::store;
+
+/// Which of several GPUs to take, from 0.
+pub const GPU_NUMBER: &str = "TOOLKIT_GPU";
 
 #[derive(Clone)]
 pub struct Chosen {
@@ -108,15 +112,22 @@ pub fn choose(choice: DeviceChoice, precision: Precision) -> Result<Chosen> {
 /// An adapter can be opened only once in a process, so each answer is kept.
 pub fn real_gpu() -> Option<Chosen> {
     static FOUND: OnceLock<Option<Chosen>> = OnceLock::new();
-    let kinds = [DeviceKind::DiscreteGpu(0), DeviceKind::IntegratedGpu(0), DeviceKind::VirtualGpu(0)];
+    let number = store::env(GPU_NUMBER).and_then(|number| number.parse().ok()).unwrap_or(0);
+    let kinds = [DeviceKind::DiscreteGpu(number), DeviceKind::IntegratedGpu(0), DeviceKind::VirtualGpu(0)];
     let find = || {
-        let found = cuda().or_else(|| kinds.into_iter().find_map(open))?;
+        let found = cuda(number).or_else(|| kinds.into_iter().find_map(open))?;
         let products = [FloatDType::BF16, FloatDType::F16]
             .into_iter()
             .find(|narrow| found.device.supports_dtype(*narrow));
         Some(Chosen { products, ..found })
     };
     FOUND.get_or_init(find).clone()
+}
+
+pub fn gpu_count() -> usize {
+    let further =
+        (1..).take_while(|number| cuda(*number).or_else(|| open(DeviceKind::DiscreteGpu(*number))).is_some());
+    real_gpu().map_or(0, |_| 1 + further.count())
 }
 
 /// Narrow products are no faster in software, so it keeps f32.
@@ -137,14 +148,14 @@ fn open(kind: DeviceKind) -> Option<Chosen> {
 }
 
 #[cfg(feature = "cuda")]
-fn cuda() -> Option<Chosen> {
-    let device = Device::cuda(0);
+fn cuda(number: usize) -> Option<Chosen> {
+    let device = Device::cuda(number);
     let identity = contain_panic(|| Ok(device.identity())).ok()??;
     Some(Chosen { device, name: format!("gpu ({}, CUDA)", identity.name), products: None })
 }
 
 #[cfg(not(feature = "cuda"))]
-fn cuda() -> Option<Chosen> {
+fn cuda(_: usize) -> Option<Chosen> {
     None
 }
 

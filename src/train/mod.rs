@@ -23,14 +23,15 @@ use checkpoint::State;
 use device::{Chosen, Diverged, Effort};
 use lessons::Lessons;
 use loss::Objective;
-use optimizer::AdamW;
+use optimizer::{AdamW, Rates};
 pub use settings::Settings;
 pub use teacher::Teacher;
 
 use crate::data::Row;
 use crate::error::contain_panic;
 use crate::log;
-use crate::model::{Architecture, BurnEngine, Dropout, Slot, Transformer, Weights, ops};
+use crate::model::{Architecture, BurnEngine, Dropout, Matrix, Slot, Transformer, Weights, ops};
+use crate::store::interrupt::Deferred;
 use crate::task::{Example, Reply, Task, Way, metrics};
 
 /// A GPU's losses are read after this many steps, so that it is not made to wait in between.
@@ -118,7 +119,14 @@ impl Training<'_> {
             ..Transformer::new(shape, weights, device)
         };
         let optimizer = AdamW::new(&model.tensors, &objective.trained);
-        Ok((State { model, optimizer, best: Weights::new(), history: History::default() }, objective))
+        let mut row_rates = Matrix::ones((shape.vocab_size - self.opened.len(), 1));
+        let fixed = self.task.fixed_tokens();
+        fixed.iter().for_each(|id| row_rates[(*id as usize, 0)] = log::knob("RB", 10.0) as f32);
+        let row_rates = (!fixed.is_empty()).then(|| ops::upload(row_rates, device));
+        Ok((
+            State { model, optimizer, row_rates, best: Weights::new(), history: History::default() },
+            objective,
+        ))
     }
 
     fn epochs(&self, lessons: &Lessons, effort: Effort, checkpoint: &Path) -> Result<(Weights, History)> {
@@ -139,11 +147,13 @@ impl Training<'_> {
         let mut saved = Instant::now();
         for epoch in state.history.scores.len()..epochs {
             let (began, mut tokens, mut unread) = (Instant::now(), 0, Vec::new());
-            let (batches, done) = (lessons.batches(epoch)?, state.history.losses.len());
+            let (batches, done, interrupt) =
+                (lessons.batches(epoch)?, state.history.losses.len(), Deferred::begin());
             for (step, batch) in (epoch * per_epoch..).zip(&batches).filter(|(step, _)| *step >= done) {
                 unread.push(self.step(&mut state, &objective, batch, step, epochs * per_epoch)?);
                 tokens += batch.iter().map(|example| example.ids.len()).sum::<usize>();
-                let due = saved.elapsed().as_secs_f64() >= self.settings.checkpoint_seconds;
+                let due = interrupt.is_pending()
+                    || saved.elapsed().as_secs_f64() >= self.settings.checkpoint_seconds;
                 if self.device.is_cpu() || due || unread.len() == STEPS_UNREAD || (step + 1) % per_epoch == 0
                 {
                     let loss = read_losses(std::mem::take(&mut unread), &mut state.history, checkpoint)?;
@@ -158,7 +168,15 @@ impl Training<'_> {
                     state.save(checkpoint)?;
                     saved = Instant::now();
                 }
+                if due && interrupt.is_pending() {
+                    log::info(format_args!(
+                        "train {name}: stopped after step {}; the next run carries on from there",
+                        step + 1
+                    ));
+                    break;
+                }
             }
+            drop(interrupt);
             let speed = tokens as f64 / began.elapsed().as_secs_f64();
             let score =
                 metrics::main_score(self.validation, &validate(self.task, &state.model, self.validation)?);
@@ -201,7 +219,9 @@ impl Training<'_> {
         let (settings, (loss, gradients)) = (&self.settings, objective.gradients(&state.model, batch, step)?);
         let rates = |slot: Slot| {
             let rate = settings.rate_at(step, steps) * settings.share(&self.architecture, slot);
-            (rate, if slot.is_vector() { 0.0 } else { settings.weight_decay })
+            let by_row =
+                state.row_rates.clone().filter(|_| self.architecture.is_table(slot) && !slot.is_vector());
+            Rates { rate, decay: if slot.is_vector() { 0.0 } else { settings.weight_decay }, by_row }
         };
         let norm = state.optimizer.step(&mut state.model.tensors, gradients, settings.clip, step, rates)?;
         Ok(Tensor::cat(vec![loss, norm], 1))

@@ -13,7 +13,7 @@ use crate::measure::Calibration;
 use crate::measure::gates::{self, Verdict};
 use crate::phase::work::{Finished, Work};
 use crate::phase::{Context, Inputs, Job, Phase, Step, StepId, calibrate, evaluate, export};
-use crate::recipe::{CALIBRATION_FIGURES, Head, Layers, ModelSettings, Recipe, Vocabulary};
+use crate::recipe::{Head, Layers, ModelSettings, QUALITY_FIGURES, Recipe, Vocabulary};
 use crate::store::{self, atomic};
 use crate::task::Spec;
 use crate::{log, table};
@@ -150,7 +150,7 @@ impl Train<'_> {
     pub(super) fn search_inputs(&self, context: &Context, mut inputs: Inputs) -> Inputs {
         for artifact in context.recipe.artifacts().filter(|artifact| artifact.model_name == self.name) {
             let mut gates = artifact.gates();
-            gates.retain(|gate, _| gate == "drop" || CALIBRATION_FIGURES.contains(&gate.as_str()));
+            gates.retain(|gate, _| gate == "drop" || !QUALITY_FIGURES.contains(&gate.as_str()));
             let timed = gates.keys().any(|gate| !["drop", "size_MiB"].contains(&gate.as_str()));
             inputs = inputs
                 .with(&format!("{}.gates", artifact.export), gates)
