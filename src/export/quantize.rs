@@ -123,6 +123,26 @@ mod tests {
     }
 
     #[test]
+    fn no_weight_moves_by_more_than_half_a_step() {
+        use rand::prelude::*;
+        let mut random = StdRng::seed_from_u64(0);
+        for width in 1..100 {
+            let size = 10_f32.powi(random.random_range(-20..20));
+            let matrix = Matrix::from_shape_simple_fn((3, width), || size * random.random_range(-1.0..1.0));
+            let ((by_row, steps), (by_block, blocks)) =
+                (per_row(&matrix, width % 2 == 0), per_block(&matrix));
+            for ((row, column), weight) in matrix.indexed_iter() {
+                let block = row * width.div_ceil(BLOCK) + column / BLOCK;
+                for (scale, step) in
+                    [(by_row[row], steps[(row, column)]), (by_block[block], blocks[(block, column % BLOCK)])]
+                {
+                    assert!((scale * f32::from(step) - weight).abs() <= 0.501 * scale);
+                }
+            }
+        }
+    }
+
+    #[test]
     fn a_q8_0_block_is_a_scale_and_32_steps() {
         let mut values = [0.0; 64];
         (values[0], values[31]) = (-254.0, 4.0);

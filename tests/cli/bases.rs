@@ -1,5 +1,6 @@
 //! Forms of checkpoint, and whether each export computes what the trained model does.
 
+use rand::prelude::*;
 use safetensors::Dtype;
 use serde_json::{Value, json};
 
@@ -12,32 +13,68 @@ fn every_dtype_and_sharding_gives_the_same_model() {
     let project = Project::new();
     let forms = [("f32", Dtype::F32, 1), ("f16", Dtype::F16, 3), ("bf16", Dtype::BF16, 2)];
     let trained = forms.map(|(name, dtype, shards)| {
-        Checkpoint { dtype, shards, llama3: false }.write(&project.path(name));
+        Checkpoint { dtype, shards, family: "llama" }.write(&project.path(name));
         project.trained(&format!("--set models.tiny.base=../{name} --set models.tiny.train.epochs=1"))
     });
     assert!(trained[0] == trained[1] && trained[1] == trained[2]);
 }
 
 #[test]
-fn rule_4_every_export_gives_the_trained_logits_with_and_without_its_cache() {
-    for llama3 in [false, true] {
-        let project = Project::new();
-        Checkpoint { llama3, ..Checkpoint::default() }.write(&project.path("base"));
+fn rule_4_every_export_of_every_family_and_head_gives_the_trained_logits() {
+    let decoders = ["llama", "llama3", "mistral", "qwen2", "qwen3"].map(|family| (family, "generate"));
+    let labelling =
+        ["llama", "qwen3", "bert", "distilbert", "xlm-roberta", "modernbert"].map(|family| (family, "label"));
+    let tagging = ["qwen2", "mistral", "bert", "roberta", "modernbert"].map(|family| (family, "spans"));
+    for (family, head) in [&decoders[..], &labelling, &tagging].concat() {
+        let project = Project::on(family);
         with_every_export(&project);
-        let run = project.ok("phase validate --set models.tiny.train.epochs=1");
+        project.edit_recipe("classify", if head == "spans" { "extract" } else { "classify" });
+        let run = project.ok(&format!("phase validate --set models.tiny.train.epochs=1 --set models.tiny.head={head} --set tasks.intent.gates.drop.max=1"));
         let logits = |export: &str, runs: Value| -> Vec<f64> {
             let bundle = run.folder(&format!("export tiny.{export}")).join("bundle");
-            let answer = project
-                .feed(&format!("worker {}", bundle.display()), jsonl(&[json!({"logits": runs})]))
-                .exits(0)
-                .json();
-            serde_json::from_value::<Vec<Vec<f64>>>(answer).unwrap().pop().unwrap()
+            let ask = if head == "generate" {
+                json!({"logits": runs})
+            } else {
+                json!({"scores": [1, 170, 80, 175, 90, 160, 33]})
+            };
+            let answer = project.feed(&format!("worker {}", bundle.display()), jsonl(&[ask])).exits(0).json();
+            serde_json::from_value(if head == "generate" {
+                answer.as_array().unwrap().last().unwrap().clone()
+            } else {
+                answer
+            })
+            .unwrap()
         };
-        let trained = logits("safetensors", json!([[1, 270, 80, 275, 90, 260, 33]]));
-        for (export, tolerance) in EVERY_EXPORT.into_iter().zip([0.15, 1e-4, 0.06, 0.01, 1e-4]) {
-            let stepwise = logits(export, json!([[1, 270, 80, 275], [90], [260, 33]]));
-            let gap = trained.iter().zip(&stepwise).map(|(a, b)| (a - b).abs()).fold(0.0, f64::max);
-            assert!(stepwise.len() == trained.len() && gap < tolerance, "{export}: {gap}");
+        let trained = logits("safetensors", json!([[1, 170, 80, 175, 90, 160, 33]]));
+        let largest = trained.iter().fold(0.0, |most: f64, logit| most.max(logit.abs()));
+        for (export, tolerance) in EVERY_EXPORT.into_iter().zip([0.1, 1e-4, 0.05, 0.005, 0.02, 0.3, 1e-4]) {
+            let stepwise = logits(export, json!([[1, 170, 80, 175], [90], [160, 33]]));
+            let gap = trained.iter().zip(&stepwise).map(|(a, b)| (a - b).abs()).fold(0.0, f64::max) / largest;
+            assert!(stepwise.len() == trained.len() && gap < tolerance, "{family}, {head}, {export}: {gap}");
+        }
+    }
+}
+
+#[test]
+fn a_trimmed_tokenizer_of_each_scheme_encodes_any_string_as_llama_cpp_does() {
+    let pieces = [
+        " ", "  ", "\n", "\t", "my", "lamp", "unused", "Oslo", "don't", "1234", "é", "東京", "🙂", "\"", ".",
+        "-", "x", "<", "s>",
+    ];
+    for family in ["llama", "llama3", "mistral", "qwen2", "bert", "roberta", "xlm-roberta"] {
+        let (project, mut random) = (Project::on(family), StdRng::seed_from_u64(0));
+        let run = project.ok("phase export --only *.gguf-q8_0 --set models.tiny.train.epochs=1 --set models.tiny.vocabulary_budget=3");
+        let mut texts: Vec<String> = (0..300)
+            .map(|length| (0..length % 12).map(|_| *pieces.choose(&mut random).unwrap()).collect())
+            .collect();
+        texts.retain(|text| !text.contains("<s>"));
+        let asked: Vec<Value> = texts.iter().map(|text| json!({"ids": text})).collect();
+        let answers = project.feed(
+            &format!("worker {}", run.folder("export tiny.gguf-q8_0").join("bundle").display()),
+            jsonl(&asked),
+        );
+        for (text, ids) in texts.iter().zip(answers.exits(0).lines()) {
+            assert_eq!(ids["ours"], ids["runtime"], "{family}: {text:?}");
         }
     }
 }

@@ -1,4 +1,4 @@
-//! A tiny random Llama checkpoint, written as Transformers would write it.
+//! Tiny random checkpoints of each family, written as Transformers would write them.
 
 use std::collections::BTreeMap;
 use std::fs;
@@ -9,61 +9,131 @@ use rand::prelude::*;
 use safetensors::Dtype;
 use safetensors::tensor::TensorView;
 use serde_json::{Map, Value, json};
-use tokenizers::pre_tokenizers::byte_level::ByteLevel;
 
-const WORDS: &str = "refund money back late parcel slow broken cracked faulty please the my from Oslo Lima Rome \
-    Cairo lamp rug desk city item user assistant Text Answer unused spare";
+use crate::tokenizers;
 
 #[derive(Clone, Copy)]
 pub struct Checkpoint {
+    /// A `model_type`, or `llama3`: scaled angles, a head of its own, a BOS token and no ChatML tokens.
+    pub family: &'static str,
     pub dtype: Dtype,
     pub shards: usize,
-    /// Llama 3's manner: a head of its own, a BOS token, no ChatML tokens, and another way of splitting text.
-    pub llama3: bool,
 }
 
 impl Default for Checkpoint {
     fn default() -> Self {
-        Self { dtype: Dtype::BF16, shards: 1, llama3: false }
+        Self::of("llama")
     }
 }
 
-impl Checkpoint {
-    pub fn write(self, folder: &Path) {
-        fs::create_dir_all(folder).unwrap();
-        let tokenizer = self.tokenizer();
-        let vocabulary = tokenizer["model"]["vocab"].as_object().unwrap().len();
-        // 80 is not a multiple of a q8_0 block.
-        let intermediate = if self.llama3 { 80 } else { 128 };
-        let config = json!({
-            "model_type": "llama", "vocab_size": vocabulary, "hidden_size": 64, "intermediate_size": intermediate,
-            "num_hidden_layers": 3, "num_attention_heads": 4, "num_key_value_heads": 2, "head_dim": 32,
-            "max_position_embeddings": 256, "rms_norm_eps": 1e-5, "rope_theta": 500, "rope_scaling": null,
-            "tie_word_embeddings": !self.llama3, "bos_token_id": 1, "eos_token_id": 2, "pad_token_id": 2,
-        });
-        fs::write(folder.join("config.json"), config.to_string()).unwrap();
-        fs::write(folder.join("tokenizer.json"), tokenizer.to_string()).unwrap();
+/// The tensors outside the layers and those of one, with the start of a layer's names. `+` marks a bias.
+type Names = (Vec<(&'static str, Vec<usize>)>, &'static str, Vec<(&'static str, Vec<usize>)>);
 
-        let mut shapes = BTreeMap::from([
-            ("model.embed_tokens".to_owned(), vec![vocabulary, 64]),
-            ("model.norm".into(), vec![64]),
-        ]);
-        shapes.extend(self.llama3.then(|| ("lm_head".into(), vec![vocabulary, 64])));
-        for layer in 0..3 {
-            let parts = [
-                ("input_layernorm", vec![64]),
-                ("post_attention_layernorm", vec![64]),
-                ("self_attn.q_proj", vec![128, 64]),
-                ("self_attn.k_proj", vec![64, 64]),
-                ("self_attn.v_proj", vec![64, 64]),
-                ("self_attn.o_proj", vec![64, 128]),
-                ("mlp.gate_proj", vec![intermediate, 64]),
-                ("mlp.up_proj", vec![intermediate, 64]),
-                ("mlp.down_proj", vec![64, intermediate]),
-            ];
-            shapes.extend(parts.map(|(part, shape)| (format!("model.layers.{layer}.{part}"), shape)));
+impl Checkpoint {
+    pub fn of(family: &'static str) -> Self {
+        Self { family, dtype: Dtype::BF16, shards: 1 }
+    }
+
+    /// 80 is not a multiple of a q8_0 block, and 256 is one of a q4_k block.
+    fn inner(self) -> usize {
+        match self.family {
+            "llama3" => 80,
+            "mistral" => 256,
+            _ => 128,
         }
+    }
+
+    pub fn write(self, folder: &Path) {
+        let _ = fs::remove_dir_all(folder);
+        fs::create_dir_all(folder).unwrap();
+        let tokens = tokenizers::write(self.family, folder);
+        fs::write(folder.join("config.json"), self.config(tokens).to_string()).unwrap();
+        let ((outer, start, layer), mut shapes) = (self.names(tokens), BTreeMap::new());
+        let layers = (0..3).flat_map(|number| {
+            layer.iter().map(move |(name, shape)| (format!("{start}.{number}.{name}"), shape.clone()))
+        });
+        for (name, shape) in outer.into_iter().map(|(name, shape)| (name.to_owned(), shape)).chain(layers) {
+            shapes.extend(name.strip_suffix('+').map(|name| (format!("{name}.bias"), vec![shape[0]])));
+            shapes.insert(format!("{}.weight", name.trim_end_matches('+')), shape);
+        }
+        shapes.remove("model.layers.0.attn_norm.weight");
         self.write_weights(folder, shapes);
+    }
+
+    fn config(self, tokens: usize) -> Value {
+        let mut config = json!({
+            "model_type": self.family.replace("llama3", "llama"), "vocab_size": tokens, "hidden_size": 64,
+            "intermediate_size": self.inner(), "num_hidden_layers": 3, "num_attention_heads": 4, "max_position_embeddings": 256,
+        });
+        let own = match self.family {
+            "bert" | "roberta" | "xlm-roberta" => json!({}),
+            "distilbert" => json!({"dim": 64, "hidden_dim": 128, "n_layers": 3, "n_heads": 4}),
+            "modernbert" => {
+                json!({"local_attention": 4, "global_attn_every_n_layers": 2, "classifier_pooling": "mean"})
+            }
+            family => {
+                let llama3 = json!({"rope_type": "llama3", "factor": 8, "low_freq_factor": 1, "high_freq_factor": 4, "original_max_position_embeddings": 32});
+                json!({
+                    "num_key_value_heads": 2, "head_dim": self.head_size(), "rms_norm_eps": 1e-5, "rope_theta": 500,
+                    "rope_scaling": (family == "llama3").then_some(llama3), "tie_word_embeddings": family != "llama3",
+                    "bos_token_id": 1, "eos_token_id": 2, "pad_token_id": 2,
+                })
+            }
+        };
+        config.as_object_mut().unwrap().extend(own.as_object().unwrap().clone());
+        config
+    }
+
+    fn head_size(self) -> usize {
+        if self.family == "qwen2" { 16 } else { 32 }
+    }
+
+    #[rustfmt::skip]
+    fn names(self, tokens: usize) -> Names {
+        let (norm, square, up, down) = (|| vec![64], || vec![64, 64], || vec![self.inner(), 64], || vec![64, self.inner()]);
+        let embeddings = vec![
+            ("embeddings.word_embeddings", vec![tokens, 64]), ("embeddings.position_embeddings", vec![256, 64]),
+            ("embeddings.token_type_embeddings", vec![2, 64]), ("embeddings.LayerNorm+", norm()),
+        ];
+        match self.family {
+            "bert" | "roberta" | "xlm-roberta" => (embeddings, "encoder.layer", vec![
+                ("attention.self.query+", square()), ("attention.self.key+", square()), ("attention.self.value+", square()),
+                ("attention.output.dense+", square()), ("attention.output.LayerNorm+", norm()),
+                ("intermediate.dense+", up()), ("output.dense+", down()), ("output.LayerNorm+", norm()),
+            ]),
+            "distilbert" => (embeddings, "transformer.layer", vec![
+                ("attention.q_lin+", square()), ("attention.k_lin+", square()), ("attention.v_lin+", square()),
+                ("attention.out_lin+", square()), ("sa_layer_norm+", norm()),
+                ("ffn.lin1+", up()), ("ffn.lin2+", down()), ("output_layer_norm+", norm()),
+            ]),
+            "modernbert" => {
+                let outer = vec![
+                    ("model.embeddings.tok_embeddings", vec![tokens, 64]), ("model.embeddings.norm", norm()),
+                    ("model.final_norm", norm()),
+                ];
+                (outer, "model.layers", vec![
+                    ("attn_norm", norm()), ("attn.Wqkv", vec![192, 64]), ("attn.Wo", square()),
+                    ("mlp_norm", norm()), ("mlp.Wi", vec![256, 64]), ("mlp.Wo", down()),
+                ])
+            }
+            family => {
+                let mut outer = vec![("model.embed_tokens", vec![tokens, 64]), ("model.norm", norm())];
+                outer.extend((family == "llama3").then(|| ("lm_head", vec![tokens, 64])));
+                let (size, [q, k, v]) = (self.head_size(), match family {
+                    "qwen2" => ["self_attn.q_proj+", "self_attn.k_proj+", "self_attn.v_proj+"],
+                    _ => ["self_attn.q_proj", "self_attn.k_proj", "self_attn.v_proj"],
+                });
+                let mut layer = vec![
+                    (q, vec![4 * size, 64]), (k, vec![2 * size, 64]), (v, vec![2 * size, 64]),
+                    ("self_attn.o_proj", vec![64, 4 * size]), ("input_layernorm", norm()), ("post_attention_layernorm", norm()),
+                    ("mlp.gate_proj", up()), ("mlp.up_proj", up()), ("mlp.down_proj", down()),
+                ];
+                if family == "qwen3" {
+                    layer.extend([("self_attn.q_norm", vec![size]), ("self_attn.k_norm", vec![size])]);
+                }
+                (outer, "model.layers", layer)
+            }
+        }
     }
 
     fn write_weights(self, folder: &Path, shapes: BTreeMap<String, Vec<usize>>) {
@@ -71,7 +141,7 @@ impl Checkpoint {
         let (mut shards, mut index) = (BTreeMap::<String, Vec<_>>::new(), Map::new());
         for (number, (name, shape)) in shapes.into_iter().enumerate() {
             // Multiples of 1/128, which every dtype holds exactly.
-            let centre = if shape.len() == 1 { 1.0 } else { 0.0 };
+            let centre = if shape.len() == 1 && name.ends_with("weight") { 1.0 } else { 0.0 };
             let values = (0..shape.iter().product())
                 .map(|_: usize| centre + random.random_range(-16..=16) as f32 / 128.0);
             let bytes: Vec<u8> = match self.dtype {
@@ -84,8 +154,8 @@ impl Checkpoint {
             } else {
                 format!("model-{}.safetensors", number % self.shards)
             };
-            index.insert(format!("{name}.weight"), json!(file));
-            shards.entry(file).or_default().push((format!("{name}.weight"), shape, bytes));
+            index.insert(name.clone(), json!(file));
+            shards.entry(file).or_default().push((name, shape, bytes));
         }
         for (file, tensors) in shards {
             let views = tensors.iter().map(|(name, shape, bytes)| {
@@ -97,51 +167,5 @@ impl Checkpoint {
             fs::write(folder.join("model.safetensors.index.json"), json!({"weight_map": index}).to_string())
                 .unwrap();
         }
-    }
-
-    /// Stores padding and truncation, and lacks a byte, as published tokenizers do.
-    fn tokenizer(self) -> Value {
-        let control = if self.llama3 {
-            ["<pad>", "<s>", "</s>"]
-        } else {
-            ["<|endoftext|>", "<|im_start|>", "<|im_end|>"]
-        };
-        let mut bytes: Vec<String> =
-            ByteLevel::alphabet().into_iter().filter(|byte| *byte != 'Ą').map(String::from).collect();
-        bytes.sort();
-        let (mut tokens, mut merges) = ([control.map(String::from).to_vec(), bytes].concat(), Vec::new());
-        for word in
-            ["Ġ", ""].iter().flat_map(|space| WORDS.split(' ').map(move |word| format!("{space}{word}")))
-        {
-            for (at, letter) in word.char_indices().skip(1) {
-                if !tokens.iter().any(|token| *token == word[..=at]) {
-                    tokens.push(word[..=at].into());
-                    merges.push(format!("{} {letter}", &word[..at]));
-                }
-            }
-        }
-        let added = control.iter().enumerate().map(|(id, content)| {
-            json!({"id": id, "content": content, "single_word": false, "lstrip": false, "rstrip": false, "normalized": false, "special": true})
-        });
-        let pattern = r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}{1,3}| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+";
-        let (split, post_processor) = if self.llama3 {
-            let template = json!({"type": "TemplateProcessing", "single": [{"SpecialToken": {"id": "<s>", "type_id": 0}}]});
-            let split = json!({"type": "Split", "pattern": {"Regex": pattern}, "behavior": "Isolated", "invert": false});
-            (split, json!({"type": "Sequence", "processors": [template]}))
-        } else {
-            (json!({"type": "Digits", "individual_digits": true}), Value::Null)
-        };
-        let byte_level = json!({"type": "ByteLevel", "add_prefix_space": false, "trim_offsets": true, "use_regex": !self.llama3});
-        let vocab: Map<String, Value> =
-            tokens.into_iter().zip(0..).map(|(token, id)| (token, json!(id))).collect();
-        json!({
-            "version": "1.0",
-            "truncation": {"direction": "Right", "max_length": 3, "strategy": "LongestFirst", "stride": 0},
-            "padding": {"strategy": {"Fixed": 99}, "direction": "Right", "pad_id": 2, "pad_type_id": 0, "pad_token": control[2]},
-            "added_tokens": added.collect::<Vec<_>>(),
-            "pre_tokenizer": {"type": "Sequence", "pretokenizers": [split, byte_level]},
-            "post_processor": post_processor,
-            "model": {"type": "BPE", "vocab": vocab, "merges": merges, "ignore_merges": self.llama3},
-        })
     }
 }

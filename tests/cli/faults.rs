@@ -1,9 +1,11 @@
 //! Kills, divergence, hangs, full disks and rival runs. Nothing finished is lost.
 
 use std::io::{BufRead, BufReader};
+use std::os::unix::process::ExitStatusExt;
 use std::process::{Command, Stdio};
+use std::time::Duration;
 
-use crate::project::{Project, Run};
+use crate::project::{Project, Run, signal};
 
 fn checkpoints(project: &Project) -> usize {
     let entries = std::fs::read_dir(project.path("artifacts/work/train/tiny")).into_iter().flatten();
@@ -97,4 +99,80 @@ fn a_closed_pipe_is_success() {
     let status =
         project.command("phase prepare").stdout(writer.try_clone().unwrap()).stderr(writer).status().unwrap();
     assert_eq!(status.code(), Some(0));
+}
+
+#[test]
+fn rule_9_kills_at_any_moment_end_in_the_same_bundles() {
+    let project = Project::on("bert");
+    let digests = |artifacts: &str| {
+        project.ok(&format!("phase all --artifacts {artifacts}"));
+        ["onnx-int8", "gguf-q8_0"].map(|export| {
+            project.ok(&format!("verify tiny.{export} --artifacts {artifacts}")).json()["digest"].take()
+        })
+    };
+    for wait in (10..400).step_by(13) {
+        let mut command = project.command("phase all --set models.tiny.train.checkpoint_seconds=0");
+        let mut child = command.stderr(Stdio::null()).stdout(Stdio::null()).spawn().unwrap();
+        std::thread::sleep(Duration::from_millis(wait));
+        child.kill().and_then(|()| child.wait()).unwrap();
+    }
+    assert_eq!(digests("artifacts"), digests("unbroken"));
+}
+
+#[test]
+fn ctrl_c_saves_a_checkpoint_and_a_truncated_one_is_started_over_from() {
+    let project = Project::new();
+    project.edit_recipe("epochs = 5", "epochs = 30");
+    let unbroken = project.trained("--artifacts unbroken");
+    let interrupt = || {
+        let mut child =
+            project.command("phase train").stderr(Stdio::piped()).stdout(Stdio::null()).spawn().unwrap();
+        let mut lines = BufReader::new(child.stderr.take().unwrap()).lines().map(Result::unwrap);
+        assert!(lines.any(|line| line.contains("validation 0.") || line.contains("validation 1.")));
+        signal(child.id(), "INT");
+        assert_eq!((child.wait().unwrap().signal(), checkpoints(&project)), (Some(2), 1));
+    };
+    interrupt();
+    project.ok("phase train").says("resuming after step");
+    assert_eq!(project.trained(""), unbroken);
+
+    std::fs::remove_dir_all(project.path("artifacts")).unwrap();
+    interrupt();
+    let files = std::fs::read_dir(project.path("artifacts/work/train/tiny"))
+        .unwrap()
+        .map(|entry| entry.unwrap().path());
+    for checkpoint in files.filter(|path| path.extension().is_some_and(|extension| extension == "checkpoint"))
+    {
+        std::fs::File::options().write(true).open(checkpoint).unwrap().set_len(9999).unwrap();
+    }
+    project.ok("phase train").says("starting over");
+    assert_eq!(project.trained(""), unbroken);
+}
+
+#[cfg(target_os = "linux")]
+#[test]
+fn rule_4_a_runtime_that_crashes_or_hangs_fails_only_its_step() {
+    let project = Project::new();
+    project.write("test.jsonl", crate::project::jsonl(&crate::project::rows(300..1300)));
+    project.ok("phase export");
+    for (name, said) in [("KILL", "the worker ended (signal: 9"), ("STOP", "gave no answer within 3s")] {
+        let mut command = project.command("phase validate --force --json --set measure.timeout_seconds=3");
+        let child = command.stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
+        let children =
+            || std::fs::read_to_string(format!("/proc/{0}/task/{0}/children", child.id())).unwrap();
+        let is_worker = |id: &u32| {
+            std::fs::read_to_string(format!("/proc/{id}/cmdline")).is_ok_and(|line| line.contains("worker"))
+        };
+        signal(
+            std::iter::repeat_with(children)
+                .find_map(|ids| ids.trim().parse().ok().filter(is_worker))
+                .unwrap(),
+            name,
+        );
+        let run = Run::from(child.wait_with_output().unwrap()).exits(3).says(said);
+        assert_eq!(
+            (run.with_outcome("failed"), run.with_outcome("ran")),
+            (vec!["validate tiny.onnx-int8".into()], vec!["validate tiny.gguf-q8_0".into()])
+        );
+    }
 }

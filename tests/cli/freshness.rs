@@ -50,9 +50,9 @@ fn rule_6_each_change_reruns_only_the_steps_that_read_it() {
         (status.reason("train tiny"), status.with_outcome("fresh")),
         ("train.epochs changed from 5 to 6".into(), vec!["prepare intent".into()])
     );
-    assert_eq!(phases_run(&project, "phase export"), "train export");
+    assert_eq!(phases_run(&project, "phase export"), "train evaluate export");
 
-    Checkpoint { llama3: true, ..Checkpoint::default() }.write(&project.path("base"));
+    Checkpoint::of("llama3").write(&project.path("base"));
     assert_eq!(project.ok("status").reason("train tiny"), "base changed");
 }
 

@@ -14,6 +14,8 @@ struct Hub {
     head: char,
     /// What to do to the next download of the weights: "cut" or "corrupt".
     mishap: Option<&'static str>,
+    /// Statuses to answer the next requests with.
+    refusals: Vec<u16>,
     requests: Vec<String>,
 }
 
@@ -49,6 +51,10 @@ fn respond(mut stream: TcpStream, files: &Path, hub: &mut Hub) {
         .unwrap_or(0);
     let words: Vec<&str> = lines[0].split(' ').collect();
     hub.requests.push(format!("{} {} {from}", words[0], words[1]));
+    if let Some(status) = hub.refusals.pop() {
+        return write!(stream, "HTTP/1.1 {status} No\r\nconnection: close\r\ncontent-length: 0\r\n\r\n")
+            .unwrap();
+    }
     let found = words[1]
         .strip_prefix("/acme/tiny/resolve/")
         .filter(|_| lines.contains(&"authorization: bearer secret".into()));
@@ -131,4 +137,18 @@ fn an_unsupported_model_is_refused_before_its_weights_are_asked_for() {
     project.edit("base/config.json", "llama", "mamba");
     project.run("phase all").exits(2).says("supported: llama");
     assert!(hub.lock().unwrap().requests.iter().all(|request| request.contains("config.json")));
+}
+
+#[test]
+fn a_rate_limit_is_waited_out_a_refusal_is_explained_and_a_warm_cache_needs_no_hub() {
+    let mut project = Project::on("bert");
+    let hub = serve(&mut project);
+    hub.lock().unwrap().refusals = vec![403];
+    project.run("phase train").exits(2).says("the hub refused `acme/tiny`").says("HF_TOKEN");
+    hub.lock().unwrap().refusals = vec![429, 503];
+    let trained = project.trained("");
+    // The listener is dropped at once, so nothing answers at its port.
+    let closed = TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap();
+    project.env.push(("HF_ENDPOINT", format!("http://{closed}")));
+    assert_eq!(project.trained("--artifacts elsewhere"), trained);
 }

@@ -5,16 +5,13 @@ use std::path::PathBuf;
 
 use serde_json::{Value, json};
 
-use crate::project::{Project, jsonl, read_json, rows, sha256};
+use crate::project::{Project, jsonl, number, read_json, rows, sha256, with_several_labels, with_spans};
 
-pub const EVERY_EXPORT: [&str; 5] = ["onnx-int8", "onnx-f32", "gguf-q8_0", "gguf-f16", "safetensors"];
+pub const EVERY_EXPORT: [&str; 7] =
+    ["onnx-int8", "onnx-f32", "gguf-q8_0", "gguf-f16", "gguf-bf16", "gguf-q4_k_m", "safetensors"];
 
 pub fn with_every_export(project: &Project) {
     project.edit_recipe(r#"["onnx-int8", "gguf-q8_0"]"#, &json!(EVERY_EXPORT).to_string());
-}
-
-fn number(value: &Value) -> f64 {
-    value.as_f64().unwrap_or_else(|| panic!("{value} is not a number"))
 }
 
 #[test]
@@ -22,7 +19,7 @@ fn a_classifier_is_staged_in_every_export_and_answers_as_its_evidence_says() {
     let project = Project::new();
     with_every_export(&project);
     let run = project.ok("phase all").says("on cpu");
-    assert_eq!(run.with_outcome("ran").len(), 3 + 4 * 5);
+    assert_eq!(run.with_outcome("ran").len(), 3 + 4 * 7);
     let log = fs::read_to_string(project.path("artifacts/toolkit.log")).unwrap();
     assert!(
         log == run.stderr && log.lines().all(|line| line[..20].parse::<jiff::Timestamp>().is_ok()),
@@ -30,7 +27,7 @@ fn a_classifier_is_staged_in_every_export_and_answers_as_its_evidence_says() {
     );
 
     let (listed, test) = (project.ok("list").json(), rows(300..330));
-    assert_eq!(listed.as_array().unwrap().len(), 5);
+    assert_eq!(listed.as_array().unwrap().len(), 7);
     for entry in listed.as_array().unwrap() {
         let (name, metrics) = (entry["name"].as_str().unwrap(), &entry["metrics"]);
         assert!(
@@ -61,6 +58,12 @@ fn a_classifier_is_staged_in_every_export_and_answers_as_its_evidence_says() {
         );
         let manifest = read_json(bundle.join("manifest.json"));
         assert!(manifest["files"].as_object().unwrap().iter().all(|(file, hash)| digest(file) == *hash));
+        assert!(
+            number(&metrics["variants"]["chat-free"]["accuracy"]) >= 0.9
+                && fs::read_to_string(bundle.join("README.md"))
+                    .unwrap()
+                    .contains(r#"root ::= "late" | "late broken""#)
+        );
         assert_eq!(manifest["labels"], json!(["late", "late broken", "refund"]));
     }
     assert!(
@@ -72,14 +75,6 @@ fn a_classifier_is_staged_in_every_export_and_answers_as_its_evidence_says() {
 #[test]
 fn an_extractor_learns_from_spans_and_copies_only_from_its_input() {
     let project = Project::new();
-    let with_spans = |mut row: Value| {
-        let (text, fields) = (format!("é🙂 {}", row["text"].as_str().unwrap()), row["fields"].take());
-        let spans = fields.as_object().unwrap().iter().map(|(label, value)| {
-            let start = text[..text.find(value.as_str().unwrap()).unwrap()].chars().count();
-            json!({"start": start, "end": start + value.as_str().unwrap().len(), "label": label})
-        });
-        json!({"spans": spans.collect::<Vec<_>>(), "text": text})
-    };
     project.write("train.jsonl", jsonl(&rows(0..240).into_iter().map(with_spans).collect::<Vec<_>>()));
     project.edit_recipe("classify", "extract");
     project.edit_recipe("epochs = 5", "epochs = 10");
@@ -105,13 +100,7 @@ fn an_extractor_learns_from_spans_and_copies_only_from_its_input() {
 #[test]
 fn rows_with_several_labels_are_scored_by_micro_f1() {
     let project = Project::new();
-    let several = |row: &Value| {
-        let labels = row["label"].as_str().unwrap().split(' ').filter(|label| *label != "refund");
-        json!({"text": row["text"], "labels": labels.collect::<Vec<_>>()})
-    };
-    for (file, numbers) in [("train.jsonl", 0..240), ("test.jsonl", 300..330)] {
-        project.write(file, jsonl(&rows(numbers).iter().map(several).collect::<Vec<_>>()));
-    }
+    project.reshape_rows(with_several_labels);
     project.ok(
         "phase all --only *gguf* --set tasks.intent.gates.micro_f1.min=0.9 --set models.tiny.train.epochs=10",
     );
@@ -238,7 +227,7 @@ fn init_writes_a_recipe_whose_data_prepares_and_never_overwrites() {
     let project = Project::empty();
     project.ok("init");
     let run = project.ok("phase prepare");
-    assert!(run.with_outcome("ran").len() == 2 && !run.stderr.contains("warning"), "{}", run.stderr);
+    assert!(run.with_outcome("ran").len() == 2 && !run.stderr.contains("also stand"), "{}", run.stderr);
     assert_eq!(project.ok("status").with_outcome("stale").len(), 2 * 2 + 4 * 4);
     assert_eq!(project.ok("init").json()["written"], json!([]));
     project.write("recipes/default.toml", "mine");

@@ -46,8 +46,39 @@ pub fn rows(numbers: std::ops::Range<u64>) -> Vec<Value> {
     numbers.map(row).collect()
 }
 
+/// The row with its fields as spans, after a start whose code points, UTF-16 units and bytes all differ in number.
+pub fn with_spans(mut row: Value) -> Value {
+    let (text, fields) = (format!("é🙂 {}", row["text"].as_str().unwrap()), row["fields"].take());
+    let spans = fields.as_object().unwrap().iter().map(|(label, value)| {
+        let start = text[..text.find(value.as_str().unwrap()).unwrap()].chars().count();
+        json!({"start": start, "end": start + value.as_str().unwrap().len(), "label": label})
+    });
+    json!({"spans": spans.collect::<Vec<_>>(), "text": text})
+}
+
+/// The row with none, one or two labels.
+pub fn with_several_labels(row: Value) -> Value {
+    let labels = row["label"].as_str().unwrap().split(' ').filter(|label| *label != "refund");
+    json!({"text": row["text"], "labels": labels.collect::<Vec<_>>()})
+}
+
+#[track_caller]
+pub fn number(value: &Value) -> f64 {
+    value.as_f64().unwrap_or_else(|| panic!("{value} is not a number"))
+}
+
 pub fn jsonl(rows: &[Value]) -> String {
     rows.iter().map(|row| format!("{row}\n")).collect()
+}
+
+pub fn signal(process: u32, name: &str) {
+    assert!(
+        Command::new("sh")
+            .args(["-c", "kill -s $0 $1", name, &process.to_string()])
+            .status()
+            .unwrap()
+            .success()
+    );
 }
 
 pub fn sha256(bytes: impl AsRef<[u8]>) -> String {
@@ -75,8 +106,12 @@ impl Project {
     }
 
     pub fn new() -> Self {
+        Self::on("llama")
+    }
+
+    pub fn on(family: &'static str) -> Self {
         let project = Self::empty();
-        Checkpoint::default().write(&project.path("base"));
+        Checkpoint::of(family).write(&project.path("base"));
         project.write("recipes/default.toml", RECIPE);
         project.write("train.jsonl", jsonl(&rows(0..240)));
         project.write("test.jsonl", jsonl(&rows(300..330)));
@@ -90,6 +125,12 @@ impl Project {
     pub fn write(&self, name: &str, content: impl AsRef<[u8]>) {
         fs::create_dir_all(self.path(name).parent().unwrap()).unwrap();
         fs::write(self.path(name), content).unwrap();
+    }
+
+    pub fn reshape_rows(&self, reshape: fn(Value) -> Value) {
+        for (file, numbers) in [("train.jsonl", 0..240), ("test.jsonl", 300..330)] {
+            self.write(file, jsonl(&rows(numbers).into_iter().map(reshape).collect::<Vec<_>>()));
+        }
     }
 
     pub fn edit(&self, name: &str, old: &str, new: &str) {
@@ -114,6 +155,10 @@ impl Project {
         {
             command.env_remove(name);
         }
+        command
+            .env_remove("TOOLKIT_KEY")
+            .env_remove("TOOLKIT_TOKEN")
+            .env("XDG_CONFIG_HOME", self.path("config"));
         command.env("HF_HOME", self.path("hf")).envs(self.env.iter().cloned());
         command
     }
@@ -140,12 +185,17 @@ impl Project {
     }
 }
 
-impl Run {
-    pub fn of(command: &mut Command) -> Self {
-        let output = command.output().unwrap();
+impl From<std::process::Output> for Run {
+    fn from(output: std::process::Output) -> Self {
         let [stdout, stderr] = [output.stdout, output.stderr].map(|bytes| String::from_utf8(bytes).unwrap());
         assert!(!stderr.contains("panicked"), "{stderr}");
         Self { status: output.status.code(), stdout, stderr }
+    }
+}
+
+impl Run {
+    pub fn of(command: &mut Command) -> Self {
+        command.output().unwrap().into()
     }
 
     #[track_caller]

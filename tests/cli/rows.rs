@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 use crate::project::{Project, jsonl, read_json, rows};
 
 /// The training rows, and the report, for a file that is its own validation set.
-fn prepared(task: &str, content: &str) -> (Value, Value) {
+pub fn prepared(task: &str, content: impl AsRef<[u8]>) -> (Value, Value) {
     let project = Project::empty();
     project.write("rows.txt", content);
     project.write(
@@ -21,11 +21,11 @@ fn rule_2_no_type_is_guessed_and_every_row_is_used_or_set_aside() {
     let csv =
         "\u{feff}Text, Category\r\none,NA\r\n\"two,\r\nlines\",null\r\n\r\n ,NA\r\nthree,007\r\nONE ,7\r\n";
     let (train, report) = prepared("kind = 'classify'", csv);
-    assert_eq!(train[1], json!({"line": 3, "text": "two,\r\nlines", "answer": {"label": "null"}}));
+    assert_eq!(train[1], json!({"line": 3, "text": "two,\nlines", "answer": {"label": "null"}}));
     let summary = &report["splits"]["train"];
     assert_eq!(summary["labels"], json!({"007": 1, "7": 1, "NA": 1, "null": 1}));
     assert_eq!((&summary["duplicates"], &summary["conflicting_lines"]), (&json!(1), &json!([8])));
-    assert_eq!(report["set_aside"], json!([{"line": 6, "reason": "the text is empty"}]));
+    assert_eq!(report["set_aside"]["train"], json!([{"line": 6, "reason": "the text is empty"}]));
     assert_eq!([&report["rows_read"], &summary["rows"], &report["splits"]["validation"]["rows"]], [10, 4, 5]);
 }
 
@@ -44,11 +44,14 @@ fn fields_may_be_an_object_spans_a_json_cell_or_columns() {
             "mail;city;item;date\n🙂 rug to Oslo;Oslo;rug;\n",
         ),
     ] {
-        assert_eq!(
-            prepared(&format!("kind = 'extract'\n{keys}"), content).0[0]["answer"]["fields"],
-            expected,
-            "{content}"
-        );
+        let mut found =
+            prepared(&format!("kind = 'extract'\n{keys}"), content).0[0]["answer"]["fields"].take();
+        found
+            .as_array_mut()
+            .unwrap()
+            .iter_mut()
+            .for_each(|field| drop(field.as_object_mut().unwrap().remove("starts")));
+        assert_eq!(found, expected, "{content}");
     }
 }
 
@@ -63,5 +66,38 @@ fn rule_2_a_row_too_long_to_train_on_is_set_aside_with_its_line() {
     assert_eq!(
         [&report["rows_used"], &report["rows_set_aside"], &history["set_aside"][0]["line"]],
         [20, 1, 21]
+    );
+}
+
+#[test]
+fn prepare_points_out_what_will_hurt_and_evaluate_writes_the_wrong_rows() {
+    let (project, row) = (Project::new(), |text: &str, label: &str| json!({"text": text, "label": label}));
+    let more =
+        vec![row("Where is it?", "Late"), row("where is it?", "refund"), row(&"lamp ".repeat(600), "late")];
+    project.write("train.jsonl", jsonl(&[rows(0..240), more].concat()));
+    project.write("validation.jsonl", jsonl(&rows(400..410)));
+    let mislabelled = row(rows(301..302)[0]["text"].as_str().unwrap(), "refund");
+    project.write(
+        "test.jsonl",
+        jsonl(&[rows(302..320), vec![row("where, is it!", "lost"), mislabelled]].concat()),
+    );
+    let mut run = project.ok("phase evaluate --set tasks.intent.validation=../validation.jsonl");
+    for warning in [
+        "repeats with another answer on line 242",
+        "test: 1 rows have a near-duplicate in train, on line 19",
+        "{\"Late\", \"late\"} differ only in case",
+        "[\"Late\"] are rare",
+        "training lacks [\"lost\"]",
+        "the longest text has 600 words",
+    ] {
+        run = run.says(warning);
+    }
+    let wrong = std::fs::read_to_string(run.folder("evaluate tiny").join("wrong.test.jsonl")).unwrap();
+    let wrong: Vec<Value> = wrong.lines().map(|line| serde_json::from_str(line).unwrap()).collect();
+    assert!(wrong.iter().any(|row| row["line"] == 20
+        && row["given"]["label"] == "late"
+        && row["expected"]["label"] == "refund"));
+    assert!(
+        wrong.len() >= 2 && wrong.is_sorted_by(|a, b| a["confidence"].as_f64() >= b["confidence"].as_f64())
     );
 }

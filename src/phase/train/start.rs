@@ -48,6 +48,13 @@ impl Start {
             weights
                 .entry(Part::FinalNorm.slot())
                 .and_modify(|norm| *norm *= crate::log::knob("FN", 0.3) as f32);
+            if !matches!(self.task.spec.schema, Schema::Fields { .. }) {
+                let qs = crate::log::knob("QS", 1.0) as f32;
+                let rows = shape.num_attention_heads * shape.head_dim;
+                weights.entry(Part::Qkv.of(layers.len() - 1)).and_modify(|qkv| qkv.slice_mut(ndarray::s![..rows, ..]).mapv_inplace(|w| w * qs));
+                weights.entry(Part::Output.of(layers.len() - 1)).and_modify(|o| *o *= crate::log::knob("OS", 1.0) as f32);
+                if crate::log::knob("PI", 0.0) > 0.0 { return prototypes::fill_head(&self.task, &self.rows, shape, weights); }
+            }
         }
         Ok(weights)
     }

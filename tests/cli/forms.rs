@@ -1,0 +1,195 @@
+//! The same rows in every form, and the limits.
+
+use std::io::Write;
+
+use serde_json::{Value, json};
+
+use crate::project::{Project, jsonl, read_json, rows};
+use crate::rows::prepared;
+
+const CSV: &str = "text,label\n\"Zoë’s café, \"\"x\"\"\",a\n\"two\nlines\",b\n";
+
+/// Each row's text and answer.
+fn read(task: &str, content: impl AsRef<[u8]>) -> Value {
+    prepared(task, content)
+        .0
+        .as_array()
+        .unwrap()
+        .iter()
+        .map(|row| json!([row["text"], row["answer"]]))
+        .collect()
+}
+
+fn gzip(bytes: &[u8]) -> Vec<u8> {
+    let mut packed = flate2::write::GzEncoder::new(Vec::new(), flate2::Compression::best());
+    packed.write_all(bytes).and_then(|()| packed.finish()).unwrap()
+}
+
+fn fixture(name: &str) -> Vec<u8> {
+    std::fs::read(format!("{}/tests/fixtures/{name}", env!("CARGO_MANIFEST_DIR"))).unwrap()
+}
+
+#[test]
+fn a_file_as_people_save_it_gives_the_same_rows() {
+    let pairs = [("Zoë’s café, \"x\"", "a"), ("two\nlines", "b")];
+    let each = |row: fn(&str, &str) -> Value| pairs.map(|(text, label)| row(text, label)).to_vec();
+    let plain = each(|text, label| json!({"text": text, "label": label}));
+    let studio = each(
+        |text, label| json!({"data": {"mail": text}, "annotations": [{"result": [{"value": {"choices": [label]}}]}]}),
+    );
+    let unmarked = json!({"data": {"mail": "x"}, "annotations": [{"was_cancelled": true}], "predictions": studio[0]["annotations"]});
+    let texts = [
+        CSV.replace('\n', "\r\n"),
+        CSV.replace('\n', "\r"),
+        format!("\u{feff}sep=;\n{}", CSV.replace("\",", "\";").replace("text,label", " TEXT ;Label")),
+        format!("Tickets of May,\n\n,\n{CSV}\n,\n"),
+        jsonl(&plain),
+        serde_json::to_string_pretty(&plain).unwrap(),
+        jsonl(&each(
+            |text, label| json!({"messages": [{"role": "system", "content": "s"}, {"role": "user", "content": text}, {"role": "assistant", "content": label}]}),
+        )),
+        jsonl(&each(|text, label| json!({"prompt": text, "completion": format!(" {label}\n")}))),
+        json!([studio, vec![unmarked]].concat()).to_string(),
+        jsonl(
+            &[
+                each(|text, label| json!({"id": 1, "text": text, "label": [label]})),
+                vec![json!({"text": "x", "label": []})],
+            ]
+            .concat(),
+        ),
+        jsonl(
+            &[
+                each(|text, label| json!({"text": text, "accept": [label], "answer": "accept"})),
+                vec![json!({"text": "x", "accept": ["a"], "answer": "reject"})],
+            ]
+            .concat(),
+        ),
+    ];
+    let binary = [
+        gzip(CSV.as_bytes()),
+        format!("\u{feff}{CSV}").encode_utf16().flat_map(u16::to_le_bytes).collect(),
+        CSV.encode_utf16().flat_map(u16::to_be_bytes).collect(),
+        encoding_rs::WINDOWS_1252.encode(CSV).0.into(),
+        fixture("rows.xlsx"),
+        gzip(&fixture("rows.parquet")),
+    ];
+    let expected: Value = each(|text, label| json!([text, {"label": label}])).into();
+    for content in texts.map(String::into_bytes).into_iter().chain(binary) {
+        assert_eq!(read("kind = 'classify'", &content), expected, "{}", String::from_utf8_lossy(&content));
+    }
+}
+
+#[test]
+fn every_way_of_writing_spans_gives_the_same_spans() {
+    let (text, tokens) = ("#1 🙂 São Paulo", ["#1", "🙂", "São", "Paulo"]);
+    let studio = json!([{"data": {"text": text}, "annotations": [{"result": [{"value": {"start": 6, "end": 15, "text": "São Paulo", "labels": ["city"]}}]}]}]);
+    let expected = json!([[text, {"fields": [{"name": "city", "values": ["São Paulo"], "list": false, "starts": [8]}]}]]);
+    for (keys, content) in [
+        ("", "-DOCSTART- -X- O\n\n# id = 1\n#1 X O\n🙂 X O\nSão X B-city\nPaulo X E-city\n".into()),
+        ("", "1\t#1\tO\r\n2\t🙂\tO\r\n3\tSão\tI-city\r\n4\tPaulo\tI-city\r\n\t\r\n".into()),
+        ("", json!({"tokens": tokens, "tags": ["O", "O", "B-city", "I-city"]}).to_string()),
+        ("tags = ['O', 'B-city', 'I-city']", json!({"tokens": tokens, "ner_tags": [0, 0, 1, 2]}).to_string()),
+        ("", json!({"text": text, "label": [[5, 14, "city"]]}).to_string()),
+        (
+            "offsets = 'bytes'",
+            json!({"text": text, "entities": [{"start_offset": 8, "end_offset": 18, "label": "city"}]})
+                .to_string(),
+        ),
+        ("offsets = 'utf16'", studio.to_string()),
+        (
+            "",
+            jsonl(&[
+                json!({"text": text, "answer": "accept", "spans": [{"start": 5, "end": 14, "label": "city"}]}),
+                json!({"text": "x", "answer": "ignore", "spans": []}),
+            ]),
+        ),
+    ] {
+        assert_eq!(read(&format!("kind = 'extract'\n{keys}"), &content), expected, "{content}");
+    }
+    let project = Project::new();
+    project.write("train.jsonl", studio.to_string());
+    project
+        .run("phase prepare --set tasks.intent.kind=extract")
+        .exits(2)
+        .says("would fit with offsets = \"utf16\"");
+}
+
+#[test]
+fn a_split_can_have_several_files_and_a_recipe_can_come_from_windows() {
+    let project = Project::new();
+    project.write("more/b.csv", "text,label\n ,late\nx,late\n");
+    let recipe =
+        "\u{feff}[tasks.intent]\r\nkind = 'classify'\r\ntrain = ['..\\train.jsonl', '..\\more\\b.csv']\r\n";
+    project
+        .write("recipes/default.toml", recipe.encode_utf16().flat_map(u16::to_le_bytes).collect::<Vec<_>>());
+    let report = read_json(project.ok("phase prepare").folder("prepare intent").join("report.json"));
+    assert_eq!(
+        (&report["rows_read"], &report["set_aside"]["train"][0]["line"]),
+        (&json!(242), &json!("b.csv:2"))
+    );
+}
+
+#[test]
+fn past_a_limit_comes_a_clear_refusal() {
+    let project = Project::new();
+    let labels: String = (0..50_002).map(|number| format!("t{number},l{number}\n")).collect();
+    for (content, message) in [
+        (
+            format!("text,label\n\"{}", "x\n".repeat(9 << 20)).into_bytes(),
+            "train.jsonl:2: the row is longer than the limit of 16 MiB",
+        ),
+        (
+            format!("{{\"text\": \"{}\"}}", "x".repeat(17 << 20)).into_bytes(),
+            "train.jsonl:1: the row is longer",
+        ),
+        (
+            format!("[{{\"text\": {}{}}}]", "[".repeat(99_999), "]".repeat(99_999)).into_bytes(),
+            "nesting beyond the limit",
+        ),
+        (format!("text,label\n{labels}").into_bytes(), "the limit is 50000"),
+        (
+            gzip(&[&b"[{\"text\": \"a\", \"label\": \"b\"}"[..], &vec![b' '; 70 << 20]].concat()),
+            "unpacks to more than",
+        ),
+        (gzip(CSV.as_bytes())[..40].into(), "cannot read train.jsonl"),
+        (fixture("rows.xlsx")[..2000].into(), "cannot read train.jsonl"),
+        (fixture("rows.parquet")[..500].into(), "cannot read train.jsonl"),
+    ] {
+        project.write("train.jsonl", content);
+        project.run("phase prepare").exits(2).says(message).says("\nhelp: ");
+    }
+}
+
+#[test]
+fn a_spreadsheet_becomes_a_staged_model_in_two_commands() {
+    let project = Project::on("bert");
+    let lines: String = (1..)
+        .zip(rows(0..240))
+        .map(|(number, row)| format!("{number};{};{}\n", row["text"], row["label"]))
+        .collect();
+    project.write("new/Tickets.csv", format!("Export of May\nNo;What they wrote;Queue\n{lines}"));
+    project.ok("init new --data new/Tickets.csv");
+    let recipe = std::fs::read_to_string(project.path("new/recipes/default.toml")).unwrap();
+    assert!(
+        ["train = \"../Tickets.csv\"", "text = \"What they wrote\"", "label = \"Queue\"", "MiniLM-L6"]
+            .iter()
+            .all(|part| recipe.contains(part)),
+        "{recipe}"
+    );
+    project.ok("phase all --recipe new/recipes/default.toml --set models.tickets-small={base='../../base',train={device='cpu'}}");
+    assert_eq!(project.ok("score tickets-small.onnx-int8 new/Tickets.csv").json()["metrics"]["rows"], 240);
+    for input in [
+        "my rug slow\n\n[1] my lamp, money\n",
+        "What they wrote\nmy rug slow\n\"my lamp, money\"\n",
+        r#"[{"text": "my rug slow"}, {"tokens": ["money"]}]"#,
+    ] {
+        let labels: Value = project
+            .feed("predict tickets-small.gguf-q8_0", input)
+            .exits(0)
+            .lines()
+            .iter_mut()
+            .map(|line| line["label"].take())
+            .collect();
+        assert_eq!(labels, json!(["late", "refund"]), "{input}");
+    }
+}

@@ -1,0 +1,143 @@
+//! The label and spans heads, and checkpoints that are trained already.
+
+use serde_json::{Value, json};
+
+use crate::project::{Project, jsonl, number, read_json, rows, with_several_labels, with_spans};
+
+#[test]
+fn an_encoder_gets_a_label_head_with_calibrated_scores_and_can_abstain() {
+    let project = Project::on("bert");
+    project.ok("phase all --set tasks.intent.gates={accuracy={min=0.9},ece={max=0.15}} --set models.tiny.train.class_weights=balanced").says("head label");
+    for name in ["tiny.onnx-int8", "tiny.gguf-q8_0"] {
+        let shown = project.ok(&format!("show {name}")).json();
+        let (speed, manifest) = (
+            &shown["calibration"],
+            read_json(format!("{}/manifest.json", shown["path"].as_str().unwrap()).into()),
+        );
+        assert!(
+            speed["tok_s"].is_null()
+                && speed["ttft_p50"] == speed["latency_p50"]
+                && manifest["temperature"].is_number()
+        );
+        assert_eq!(manifest["separate_head"]["file"].is_string(), name.contains("gguf"));
+        let answer =
+            project.feed(&format!("predict {name} --top 5"), "my rug from Oslo slow 7\n").exits(0).json();
+        let total: f64 = answer["top"].as_array().unwrap().iter().map(|one| number(&one["score"])).sum();
+        assert!(
+            answer["label"] == "late"
+                && answer["top"][0]["score"] == answer["score"]
+                && (total - 1.0).abs() < 1e-9
+        );
+    }
+    let answers = project.ok("predict tiny.gguf-q8_0 test.jsonl").lines();
+    let mut scores: Vec<f64> = answers.iter().map(|answer| number(&answer["score"])).collect();
+    scores.sort_by(f64::total_cmp);
+    let run = project.ok(&format!(
+        "phase all --set models.tiny.train.class_weights=balanced --set models.tiny.abstain={}",
+        scores[10]
+    ));
+    let metrics = project.ok("show tiny.gguf-q8_0").json()["metrics"].take();
+    assert!(run.with_outcome("fresh").contains(&"train tiny".into()) && metrics["malformed"] == 0);
+    assert!(
+        metrics["coverage"] == 20.0 / 30.0
+            && number(&metrics["accuracy"]) <= 20.0 / 30.0
+            && number(&metrics["covered_accuracy"]) >= 0.9
+    );
+    assert_eq!(
+        project
+            .ok("predict tiny.gguf-q8_0 test.jsonl")
+            .lines()
+            .iter()
+            .filter(|answer| answer["label"].is_null())
+            .count(),
+        10
+    );
+}
+
+#[test]
+fn several_labels_get_thresholds_on_an_encoder_and_on_a_decoder() {
+    for family in ["modernbert", "qwen3"] {
+        let project = Project::on(family);
+        project.reshape_rows(with_several_labels);
+        project.ok("phase all --set tasks.intent.gates.micro_f1.min=0.9 --set models.tiny.head=label");
+        let answers = project.feed("predict tiny.onnx-int8", jsonl(&rows(300..303))).lines();
+        assert_eq!(
+            answers.iter().map(|answer| answer["labels"].clone()).collect::<Value>(),
+            json!([[], ["late"], ["broken", "late"]])
+        );
+    }
+}
+
+#[test]
+fn spans_have_exact_offsets_in_a_text_of_many_windows() {
+    for family in ["roberta", "distilbert", "llama"] {
+        let project = Project::on(family);
+        project.reshape_rows(with_spans);
+        project.edit_recipe("classify", "extract");
+        project.ok("phase all --set tasks.intent.gates.micro_f1.min=0.95 --set models.tiny={head='spans',max_length=12}");
+        assert!(
+            project.ok("show tiny.onnx-int8").json()["evidence"]["rule"]
+                .as_str()
+                .unwrap()
+                .contains("(start, end, label)")
+        );
+        let part = with_spans(rows(301..302).remove(0));
+        let (text, length) = (
+            format!("{} ", part["text"].as_str().unwrap()),
+            part["text"].as_str().unwrap().chars().count() as u64 + 1,
+        );
+        let moved = |times: u64| {
+            let spans = part["spans"].as_array().unwrap().iter();
+            spans.map(move |span| json!({"start": span["start"].as_u64().unwrap() + times * length, "end": span["end"].as_u64().unwrap() + times * length, "label": span["label"]}))
+        };
+        for name in ["tiny.onnx-int8", "tiny.gguf-q8_0"] {
+            let answers = project
+                .feed(
+                    &format!("predict {name}"),
+                    jsonl(&[json!({"text": text.repeat(40)}), json!({"text": ""})]),
+                )
+                .exits(0)
+                .lines();
+            let found = answers[0]["spans"].as_array().unwrap();
+            assert!(
+                (0..40).flat_map(moved).filter(|span| found.contains(span)).count() >= 76 && found.len() < 90,
+                "{family}: {found:?}"
+            );
+            assert_eq!(answers[1], json!({"fields": {}, "spans": []}));
+        }
+    }
+}
+
+#[test]
+fn a_trained_checkpoint_is_taken_as_it_is() {
+    for (kind, theirs) in [("classify", "refund"), ("extract", "city")] {
+        let project = Project::on("bert");
+        project.edit_recipe("classify", kind);
+        let model = project.ok("phase train").folder("train tiny").join("model");
+        let weights = project.trained("");
+        std::fs::rename(model, project.path("tuned")).unwrap();
+        project.edit_recipe("base = \"../base\"\nlayers = [0, 2]", "base = '../tuned'");
+        project.edit_recipe("epochs = 5", "epochs = 0");
+        let config = std::fs::read_to_string(project.path("tuned/config.json")).unwrap();
+        project.write("tuned/config.json", config.replace(theirs, "OTHER").replace("late", "LATE"));
+        let renamed = format!("--set models.tiny.labels.OTHER={theirs}");
+        assert_eq!(project.trained(&renamed), weights);
+        project.ok(&format!("phase all {renamed} --set tasks.intent.gates.macro_f1.min=0.9"));
+        project.write(
+            "tuned/config.json",
+            config.replace(theirs, "x").replace("late", "y").replace("item", "z"),
+        );
+        project.run("phase all").exits(2).says("the checkpoint's labels are");
+    }
+}
+
+#[test]
+fn an_encoder_can_neither_generate_nor_mark_what_is_not_in_the_text() {
+    let project = Project::on("bert");
+    project.run("phase all --set models.tiny.head=generate").exits(2).says("bert is an encoder");
+    project.reshape_rows(|row| json!({"text": row["text"], "fields": {"mood": "calm"}}));
+    project
+        .run("phase all --set tasks.intent.kind=extract")
+        .exits(2)
+        .says("\"calm\" of `mood` does not stand in the text");
+}

@@ -1,0 +1,242 @@
+//! Signed evidence, channels, the ledger, `gc`, and artifacts measured against each other.
+
+use std::fs;
+use std::os::unix::fs::PermissionsExt;
+use std::path::PathBuf;
+
+use serde_json::{Value, json};
+
+use crate::project::{Project, jsonl, number, read_json, rows};
+
+/// `tiny` is good in two exports, and `weak.onnx-int8` has barely been trained.
+pub fn staged() -> Project {
+    let project = Project::new();
+    let weak = "[models.weak]\ntask = 'intent'\nbase = '../base'\nlayers = [0, 2]\nexports = ['onnx-int8']\n\
+        train = { epochs = 1, learning_rate = 1e-7, device = 'cpu' }\ngates = { drop = { max = 1 } }\n[measure]";
+    project.edit_recipe("[measure]", weak);
+    project.ok("phase all");
+    project
+}
+
+fn shown(project: &Project, reference: &str, key: &str) -> Value {
+    project.ok(&format!("show {reference}")).json()[key].take()
+}
+
+#[test]
+fn one_changed_byte_in_any_file_fails_verify_and_promote_even_with_force() {
+    let project = staged();
+    let bundle = PathBuf::from(shown(&project, "tiny.gguf-q8_0", "path").as_str().unwrap());
+    assert_eq!(
+        fs::metadata(project.path("config/toolkit/signing.pem")).unwrap().permissions().mode() & 0o777,
+        0o600
+    );
+    let files: Vec<PathBuf> = fs::read_dir(&bundle).unwrap().map(|entry| entry.unwrap().path()).collect();
+    assert_eq!(files.len(), 9);
+    for file in files {
+        let whole = fs::read(&file).unwrap();
+        let changed = |at: usize| [&whole[..at], &[whole[at] ^ 1], &whole[at + 1..]].concat();
+        for damaged in [changed(0), changed(whole.len() / 2), whole[..whole.len() - 1].to_vec()] {
+            fs::write(&file, damaged).unwrap();
+            project.run("verify tiny.gguf-q8_0").exits(1);
+            project.run("promote tiny.gguf-q8_0 --to live --force").exits(1);
+        }
+        fs::write(&file, whole).unwrap();
+    }
+    project.ok("verify tiny.gguf-q8_0");
+    fs::write(bundle.join("model.safetensors"), "").unwrap();
+    project.run("verify tiny.gguf-q8_0").exits(1).says("not part of the bundle");
+    assert!(!project.path("artifacts/channels/intent/live").exists());
+}
+
+#[test]
+fn only_a_key_that_the_user_owns_or_names_is_trusted() {
+    let (project, other) = (staged(), Project::empty());
+    let (bundle, key) =
+        (shown(&project, "tiny.onnx-int8", "path"), project.path("config/toolkit/signing.pub.pem"));
+    let (bundle, key) = (bundle.as_str().unwrap(), key.display());
+    other.run(&format!("verify {bundle}")).exits(1).says("--key");
+    other.run(&format!("verify {bundle} --key {bundle}/README.md")).exits(2).says("is not such a key");
+    other.ok(&format!("promote {bundle} --to live --key {key}"));
+    assert_eq!(other.feed("predict intent:live", "my rug slow\n").exits(0).json()["label"], "late");
+}
+
+#[test]
+fn a_channel_refuses_a_worse_challenger_and_rolls_back_step_by_step() {
+    let project = staged();
+    let holder = || read_json(project.path("artifacts/channels/intent/live/manifest.json"))["name"].take();
+    project.run("rollback intent:live").exits(2).says("there is no channel");
+    project.run("promote tiny.onnx-int8 --to ../x").exits(2);
+    project.ok("promote tiny.onnx-int8 --to live");
+    project.run("promote weak.onnx-int8 --to live").exits(1).says("significantly worse");
+    // With other test rows, the evidence alone cannot say, so both are run.
+    project.write("test.jsonl", jsonl(&rows(400..440)));
+    project.ok("phase all --only weak");
+    project.run("promote weak.onnx-int8 --to live").exits(1).says("in 40 rows");
+    project.ok("promote tiny.gguf-q8_0 --to live");
+    project.ok("promote weak.onnx-int8 --to live --force");
+    assert_eq!(
+        [holder(), shown(&project, "intent:live", "channels"), shown(&project, "tiny.onnx-int8", "status")],
+        [json!("weak.onnx-int8"), json!(["live"]), json!("inactive")]
+    );
+    let last = project.ok("ledger").json().as_array().unwrap().last().unwrap().clone();
+    assert!(
+        last["forced"] == true
+            && last["reason"].as_str().unwrap().contains("worse")
+            && last["user"].is_string()
+    );
+
+    let ledger = fs::read(project.path("artifacts/ledger.jsonl")).unwrap();
+    project.write("artifacts/ledger.jsonl", &ledger[..ledger.len() - 9]);
+    for earlier in ["tiny.gguf-q8_0", "tiny.onnx-int8"] {
+        project.ok("rollback intent:live");
+        assert_eq!(holder(), earlier);
+    }
+    project.run("rollback intent:live").exits(2).says("no earlier version");
+    assert_eq!(project.ok("ledger").says("this line is damaged").stdout.matches("\"rollback\"").count(), 2);
+}
+
+#[test]
+fn two_promotions_at_once_leave_one_whole_winner() {
+    let project = &staged();
+    std::thread::scope(|scope| {
+        for name in ["tiny.onnx-int8", "tiny.gguf-q8_0"] {
+            scope.spawn(move || project.ok(&format!("promote {name} --to live")));
+        }
+    });
+    let (events, winner) = (project.ok("ledger").json(), project.ok("verify intent:live").json());
+    let [.., first, second] = &events.as_array().unwrap()[..] else { panic!() };
+    assert!(
+        second["previous"] == first["artifact"]
+            && second["artifact"].as_str().unwrap().starts_with(winner["name"].as_str().unwrap())
+    );
+}
+
+#[test]
+fn gc_never_touches_what_is_deployed_protected_or_next_in_a_rollback() {
+    let project = staged();
+    project.ok("promote weak.onnx-int8 --to live");
+    project.ok("promote tiny.onnx-int8 --to live");
+    project.ok("protect tiny.gguf-q8_0");
+    project.run("retire tiny.onnx-int8").exits(2).says("deployed");
+    project.run("retire tiny.gguf-q8_0").exits(2).says("protected");
+    project.ok("retire weak.onnx-int8");
+    project.ok("phase train --set models.tiny.train.seed=1");
+    project.ok("phase all");
+    let found = project.ok("gc").json();
+    assert_eq!(
+        (&found["retired"], &found["torn_down"], found["old_work"].as_array().unwrap().len()),
+        (&json!([]), &json!([]), 1)
+    );
+    assert!(project.ok("phase all").with_outcome("ran").is_empty());
+
+    project.ok("promote tiny.gguf-q8_0 --to live");
+    assert!(project.ok("gc --dry-run").json()["torn_down"][0].as_str().unwrap().starts_with("weak"));
+    project.ok("verify weak.onnx-int8");
+    project.ok("gc");
+    assert_eq!(shown(&project, "weak.onnx-int8", "status"), "torn down");
+    project.run("predict weak.onnx-int8").exits(2).says("torn down");
+    project.ok("rollback intent:live");
+}
+
+#[test]
+fn gc_retires_what_another_version_outdoes() {
+    let project = staged();
+    // A deeper copy of the weak model is surely the slower, which the policy requires.
+    project.ok("phase all --set models.weak={layers=[0,1,2],vocabulary='full'} --set models.tiny.layers=[0]");
+    let (weak, retired) =
+        (shown(&project, "weak.onnx-int8", "digest"), project.ok("gc").json()["retired"].to_string());
+    assert!(
+        retired.contains(&weak.as_str().unwrap()[..16]) && !retired.contains("\"artifact\":\"tiny.gguf"),
+        "{retired}"
+    );
+}
+
+#[test]
+fn compare_score_profile_and_the_leaderboard_agree_with_the_evidence() {
+    let project = staged();
+    let (duel, listed) =
+        (project.ok("compare tiny.onnx-int8 weak.onnx-int8").json(), project.ok("list").json());
+    let accuracy = |name: &str| number(&shown(&project, name, "metrics")["accuracy"]);
+    assert_eq!(
+        number(&duel["wins"]) - number(&duel["losses"]),
+        ((accuracy("tiny.onnx-int8") - accuracy("weak.onnx-int8")) * 30.0).round()
+    );
+    assert!(
+        number(&duel["p"]) < 0.05
+            && duel["flipped"].as_array().unwrap().len() as f64 == 30.0 - number(&duel["ties"])
+    );
+    assert!(
+        listed[2]["name"] == "weak.onnx-int8"
+            && number(&listed[2]["rating"]) + 200.0 < number(&listed[0]["rating"])
+    );
+    assert_eq!(
+        project.ok("score weak.onnx-int8 test.jsonl").json()["metrics"]["accuracy"],
+        accuracy("weak.onnx-int8")
+    );
+    let profile = project.ok("profile tiny.gguf-q8_0 --concurrency 1,3 --budget 0.000001").json();
+    assert!(
+        profile["levels"][1]["concurrency"] == 3
+            && profile["levels"][1]["requests"] == 30
+            && profile["loaded_failures"] == 0
+    );
+    assert!(number(&profile["throughput"]) > 0.0 && profile["throughput_in_budget"].is_null());
+}
+
+#[test]
+fn further_sets_and_load_are_gated_and_a_private_task_leaves_its_texts_out() {
+    let project = Project::new();
+    project.write(
+        "safety.jsonl",
+        jsonl(&[rows(500..503), vec![json!({"text": "my lamp slow", "label": "refund"})]].concat()),
+    );
+    project.edit_recipe(
+        "[models.tiny]",
+        "sets.safety = { file = '../safety.jsonl', gates = { accuracy = { min = 1 } } }\n[models.tiny]",
+    );
+    project
+        .run("phase all --set tasks.intent.gates.throughput.min=1e9")
+        .exits(1)
+        .says("safety.accuracy is 0.75, min 1")
+        .says("throughput is");
+    project.edit_recipe("min = 1", "min = 0");
+    project.edit_recipe("learning_rate = 4e-3", "learning_rate = 1e-7");
+    project.edit_recipe("\"gguf-q8_0\"", "\"gguf-q4_k_m\"");
+    project.edit_recipe(
+        "[measure]",
+        "decoding = 'free'\ngates = { drop = { max = 1 }, failures = { max = 99 } }\n[measure]",
+    );
+    for private in [false, true] {
+        project.ok(&format!("phase all --only *gguf* --set tasks.intent.private={private}"));
+        let evidence = shown(&project, "tiny.gguf-q4_k_m", "evidence");
+        assert!(
+            evidence["sets"]["safety"]["standard_error"].is_number()
+                && evidence["requests"].as_array().unwrap().len() == 20
+        );
+        assert!(
+            evidence["drift"]["rows"][0]["first_difference"].is_number()
+                && evidence["drift"]["rows"][0]["text"].is_null() == private
+        );
+    }
+}
+
+#[test]
+fn the_report_keeps_users_text_as_text() {
+    let project = Project::new();
+    project.write(
+        "test.jsonl",
+        jsonl(
+            &[rows(300..330), vec![json!({"text": "<script>alert(1)</script>", "label": "<img src=x>"})]]
+                .concat(),
+        ),
+    );
+    project.run("phase all --set models.tiny.export.gguf-q8_0.gates.rows.min=99").exits(1);
+    project.ok("report");
+    let page = fs::read_to_string(project.path("artifacts/report.html")).unwrap();
+    assert!(
+        page.contains("&lt;script&gt;alert(1)")
+            && page.contains("&lt;img")
+            && !page.contains("<script")
+            && !page.contains("<img")
+    );
+    assert_eq!(page.matches("<svg").count(), 4);
+}

@@ -1,0 +1,101 @@
+//! Choosing layers, distillation, the search, int8 repair, and training only part of a model.
+
+use safetensors::SafeTensors;
+use serde_json::json;
+
+use crate::project::{Project, jsonl, number, read_json, rows};
+
+#[test]
+fn a_student_learns_unlabelled_texts_from_its_teacher() {
+    let project = Project::on("bert");
+    let student = "[models.a-student]\ntask = 'intent'\nbase = '../base'\nlayers = 2\nteacher = 'tiny'\nunlabelled = '../more.txt'\n\
+        train = { epochs = 3, learning_rate = 4e-3, device = 'cpu' }\n[measure]";
+    project.edit_recipe("[measure]", student);
+    project.write(
+        "more.txt",
+        rows(500..600).iter().map(|row| format!("{}\n", row["text"].as_str().unwrap())).collect::<String>(),
+    );
+    let run =
+        project.ok("phase train --only a-student").says("validation loss after a trial of layers [0, 1]");
+    let report = read_json(run.folder("train a-student").join("report.json"));
+    assert!(report["unlabelled_used"] == 100 && number(&report["validation"]) >= 0.9, "{report}");
+    assert_eq!(
+        project.ok("phase train --set models.tiny.train.seed=1").reason("train a-student"),
+        "the teacher changed"
+    );
+}
+
+#[test]
+fn the_search_takes_the_smallest_that_passes_never_reads_the_test_set_and_keeps_its_candidates() {
+    for family in ["bert", "llama"] {
+        let project = Project::on(family);
+        project.edit_recipe("layers = [0, 2]", "layers = 'auto'\ntolerance = 0.1\nvocabulary_budget = 24");
+        let run = project.ok("phase all").says("the smallest that passes is tiny~1l-v0");
+        let search = read_json(run.folder("train tiny").join("report.json"))["search"].take();
+        let shown = project.ok("show tiny.onnx-int8").json();
+        assert!(
+            search[0]["name"] == "tiny~full"
+                && number(&shown["calibration"]["size_MiB"]) < number(&search[0]["size_MiB"])
+        );
+        assert!(shown["evidence"]["layers"] == json!([0]) && number(&shown["metrics"]["accuracy"]) >= 0.8);
+
+        project.write("test.jsonl", jsonl(&rows(400..430)));
+        assert!(project.ok("phase train").with_outcome("fresh").contains(&"train tiny".into()));
+        let run = project
+            .run("phase all --set tasks.intent.gates.size_MiB.max=0.01")
+            .exits(1)
+            .says("the nearest miss is tiny~1l-v0");
+        assert!(!run.stderr.contains("epoch"), "{}", run.stderr);
+    }
+}
+
+#[test]
+fn int8_is_repaired_where_an_outlying_channel_ruins_it() {
+    let project = Project::on("bert");
+    let model = project.ok("phase train").folder("train tiny").join("model");
+    // The head's dense layer is made blind to one channel of the last norm, which is then made huge.
+    let mut bytes = std::fs::read(model.join("model.safetensors")).unwrap();
+    let (header, tensors) = SafeTensors::read_metadata(&bytes).unwrap();
+    let mut set = |name: &str, at: usize, value: f32| {
+        bytes[8 + header + tensors.info(name).unwrap().data_offsets.0 + 4 * at..][..4]
+            .copy_from_slice(&value.to_le_bytes());
+    };
+    set("bert.encoder.layer.1.output.LayerNorm.bias", 0, 5e3);
+    (0..64).for_each(|row| set("bert.pooler.dense.weight", 64 * row, 0.0));
+    std::fs::rename(model, project.path("tuned")).unwrap();
+    project.write("tuned/model.safetensors", bytes);
+    project.edit_recipe("base = \"../base\"\nlayers = [0, 2]", "base = '../tuned'");
+    project.edit_recipe("epochs = 5", "epochs = 0");
+
+    project
+        .ok("phase all --only *int8 --set models.tiny.export.onnx-int8.lane=performance")
+        .says("in the performance lane this only advises");
+    assert!(number(&project.ok("show tiny.onnx-int8").json()["metrics"]["drop"]) > 0.3);
+    let run = project.ok("phase all --only *int8").says("repaired dense.weight (smoothed)");
+    let manifest = read_json(run.folder("export tiny.onnx-int8").join("bundle/manifest.json"));
+    assert_eq!(manifest["repairs"], json!({"dense.weight": "smoothed"}));
+    assert!(number(&project.ok("show tiny.onnx-int8").json()["metrics"]["drop"]) < 0.04);
+}
+
+#[test]
+fn frozen_layers_stay_as_they_are_and_lora_is_merged() {
+    let project = Project::new();
+    let tensors = |set: &str| {
+        let run = project.ok(&format!("phase train --set models.tiny.train={{{set}}}"));
+        let bytes = std::fs::read(run.folder("train tiny").join("model/model.safetensors")).unwrap();
+        let file = SafeTensors::deserialize(&bytes).unwrap();
+        assert_eq!(file.len(), 2 + 2 * 9);
+        let names = ["0.mlp.up_proj", "1.mlp.up_proj", "1.input_layernorm"];
+        (
+            names.map(|name| file.tensor(&format!("model.layers.{name}.weight")).unwrap().data().to_vec()),
+            read_json(run.folder("train tiny").join("report.json")),
+        )
+    };
+    let (start, _) = tensors("epochs=0");
+    for (set, changed) in [("freeze=1", [false, true, true]), ("lora=8,micro_batch=64", [true, true, false])]
+    {
+        let (found, report) = tensors(set);
+        assert_eq!([0, 1, 2].map(|at| found[at] != start[at]), changed, "{set}");
+        assert!(number(&report["validation"]) >= 0.8, "{set}: {report}");
+    }
+}
