@@ -62,7 +62,3 @@ fn styled(label: impl Display, length: u64, template: &str) -> ProgressBar {
     let bar = ProgressBar::new(length).with_style(style).with_prefix(label.to_string());
     BARS.add(bar.with_finish(ProgressFinish::AndClear))
 }
-
-pub fn knob(name: &str, default: f64) -> f64 {
-    std::env::var(name).ok().and_then(|v| v.parse().ok()).unwrap_or(default)
-}

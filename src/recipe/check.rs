@@ -222,7 +222,7 @@ fn training<'a>(table: &Section<'a>, train: &'a TrainSettings) -> Result<()> {
     let count = |count: Option<usize>| count.map(|count| count as f64);
     for (key, value, range) in [
         ("epochs", count(train.epochs), 0.0..=1e5),
-        ("batch_size", count(Some(train.batch_size)), 1.0..=1e6),
+        ("batch_size", count(train.batch_size), 1.0..=1e6),
         ("micro_batch", count(train.micro_batch), 1.0..=1e7),
         ("lora", count(train.lora), 1.0..=1024.0),
         ("embedding_rate", train.embedding_rate, 0.0..=100.0),

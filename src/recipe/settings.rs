@@ -271,7 +271,7 @@ pub struct TrainSettings {
     pub learning_rate: Option<f64>,
     /// The token table's learning rate, as a share of `learning_rate`.
     pub embedding_rate: Option<f64>,
-    pub batch_size: usize,
+    pub batch_size: Option<usize>,
     /// Tokens in one forward and backward pass. A larger batch takes several, with the same result.
     pub micro_batch: Option<usize>,
     pub weight_decay: f64,
@@ -303,7 +303,7 @@ impl Default for TrainSettings {
             epochs: None,
             learning_rate: None,
             embedding_rate: None,
-            batch_size: 32,
+            batch_size: None,
             micro_batch: None,
             weight_decay: 0.01,
             warmup: 0.06,

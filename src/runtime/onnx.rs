@@ -1,9 +1,11 @@
 //! ONNX Runtime as an engine. Each pass's `present` outputs are the next one's cache.
 
 use std::path::Path;
+use std::sync::{Mutex, PoisonError};
 
 use anyhow::{Context, Result, anyhow, bail};
 use ndarray::{Array2, Array4};
+use ort::environment::Environment;
 use ort::logging::LogLevel;
 use ort::session::builder::GraphOptimizationLevel;
 use ort::session::{Session, SessionInputValue};
@@ -26,15 +28,23 @@ pub struct Onnx {
     length: usize,
 }
 
+/// A process can have only one.
+fn environment() -> Result<Environment> {
+    static SHARED: Mutex<Option<Environment>> = Mutex::new(None);
+    let mut shared = SHARED.lock().unwrap_or_else(PoisonError::into_inner);
+    if let Some(environment) = &*shared {
+        return Ok(environment.clone());
+    } else if std::env::var_os("ORT_DISABLE_TELEMETRY").is_none() {
+        // SAFETY: the binary has set this before its first thread. In another program, Rust's own reads of the
+        // environment take a lock, and only foreign code that reads it at this moment could race.
+        unsafe { std::env::set_var("ORT_DISABLE_TELEMETRY", "1") };
+    }
+    Ok(shared.insert(ort::init_from(onnx_library::find(true)?.path)?.with_telemetry(false).build()?).clone())
+}
+
 impl Onnx {
     pub fn load(file: &Path, shape: &Architecture, threads: usize) -> Result<Self> {
-        if std::env::var_os("ORT_DISABLE_TELEMETRY").is_none() {
-            // SAFETY: the binary has set this before its first thread. In another program, Rust's own reads of the
-            // environment take a lock, and only foreign code that reads it at this moment could race.
-            unsafe { std::env::set_var("ORT_DISABLE_TELEMETRY", "1") };
-        }
-        let library = onnx_library::find(true)?;
-        let environment = ort::init_from(&library.path)?.with_telemetry(false).build()?;
+        let environment = environment()?;
         // The graph is written fused. Every request has another length, so a plan of its memory is of no use.
         let refused = |error| anyhow!("{error}");
         let builder = Session::builder(&environment)?.with_intra_threads(threads).map_err(refused)?;

@@ -10,7 +10,7 @@ use super::generation::{Generation, share};
 use super::reply::elapsed_ms;
 use super::{Engine, Example, Reply, Target, Task, Way};
 use crate::data::Row;
-use crate::recipe::{Decoding, Head};
+use crate::recipe::Decoding;
 
 impl Task {
     /// The prompt's ids, and how many of the first are its fixed start. A text can run into the last of those.
@@ -24,19 +24,6 @@ impl Task {
         let shared = ids.iter().zip(&self.starts[prompt]).take_while(|(a, b)| a == b).count();
         // A stock client feeds the prompt whole, and in int8 that gives slightly other numbers.
         Ok((ids, if decoding == Decoding::Free { 0 } else { shared }))
-    }
-
-    /// The tokens that are a whole label, key or bracket of a generator's answers, or their end.
-    pub fn fixed_tokens(&self) -> Vec<u32> {
-        if self.spec.head != Head::Generate {
-            return Vec::new();
-        }
-        let phrases =
-            self.spec.schema.phrases().into_iter().chain(["{", "}", "[", "]", "\""].map(String::from));
-        phrases
-            .filter_map(|phrase| self.tokenizer.whole(phrase.as_bytes()))
-            .chain([self.answer_tokens.eos])
-            .collect()
     }
 
     /// Every token of the answer is a target, and the last of them is EOS.

@@ -138,3 +138,10 @@ impl Spec {
         self.prompts.get(way.prompt).map(|prompt| (prompt.format, way.decoding))
     }
 }
+
+#[cfg(test)]
+impl Spec {
+    pub fn sample() -> Self {
+        Self::new(Head::Generate, Schema::learn(&[]), &[Format::Raw], &[], 40)
+    }
+}

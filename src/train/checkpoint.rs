@@ -3,7 +3,6 @@
 use std::path::Path;
 
 use anyhow::{Context, Result};
-use burn::tensor::Tensor;
 use serde::{Deserialize, Serialize};
 
 use super::optimizer::AdamW;
@@ -29,8 +28,6 @@ impl History {
 pub struct State {
     pub model: Transformer,
     pub optimizer: AdamW,
-    /// How much faster than the rest each row of a token table learns.
-    pub row_rates: Option<Tensor<2>>,
     /// The trained weights of the best epoch so far, unless that is the last.
     pub best: Weights,
     pub history: History,

@@ -146,28 +146,6 @@ impl<'a> Lessons<'a> {
         };
         let mut each: Vec<Vec<Example>> =
             lessons.par_iter().zip(prompts).map(examples).collect::<Result<_>>()?;
-        let td = crate::log::knob("TD", 0.0);
-        if td > 0.0 {
-            for example in each.iter_mut().flatten() {
-                let (end, all) = (
-                    if task.spec.prompts.is_empty() {
-                        example.ids.len() - 1
-                    } else {
-                        example.targets[0].place - 4
-                    },
-                    example.ids.clone(),
-                );
-                for at in example.shared.max(1)..end {
-                    let copied = !task.spec.prompts.is_empty()
-                        && all[example.targets[0].place..].iter().any(|id| {
-                            task.tokenizer.spelling(*id).get(1..) == task.tokenizer.spelling(all[at]).get(1..)
-                        });
-                    if !copied && random.random_bool(td) {
-                        example.ids[at] = random.random_range(300..task.tokenizer.size().min(6000) as u32);
-                    }
-                }
-            }
-        }
         each.shuffle(&mut random);
         for pool in each.chunks_mut(POOL * settings.batch_size) {
             pool.sort_by_key(|examples| examples[0].ids.len());

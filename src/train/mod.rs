@@ -23,14 +23,14 @@ use checkpoint::State;
 use device::{Chosen, Diverged, Effort};
 use lessons::Lessons;
 use loss::Objective;
-use optimizer::{AdamW, Rates};
+use optimizer::AdamW;
 pub use settings::Settings;
 pub use teacher::Teacher;
 
 use crate::data::Row;
 use crate::error::contain_panic;
 use crate::log;
-use crate::model::{Architecture, BurnEngine, Dropout, Matrix, Slot, Transformer, Weights, ops};
+use crate::model::{Architecture, BurnEngine, Dropout, Slot, Transformer, Weights, ops};
 use crate::store::interrupt::Deferred;
 use crate::task::{Example, Reply, Task, Way, metrics};
 
@@ -70,10 +70,11 @@ impl Training<'_> {
         Ok(Trained { weights, history, effort, unlabelled_used: lessons.unlabelled_used() })
     }
 
-    /// The loss on some validation rows after a few steps, by which cuts of a base are compared.
-    pub fn trial(&self, steps: usize) -> Result<f32> {
+    /// The loss on some validation rows after a sixteenth of the steps, by which cuts of a base are compared.
+    pub fn trial(&self) -> Result<f32> {
         let lessons = Lessons::new(self.task, self.train, &self.settings, None)?;
-        let batches = lessons.batches(0)?;
+        let (batches, steps) =
+            (lessons.batches(0)?, (lessons.steps_per_epoch() * self.settings.epochs / 16).clamp(10, 100));
         let rows = self.validation.iter().step_by(self.validation.len().div_ceil(256));
         let held_out: Vec<Example> =
             rows.flat_map(|row| self.task.examples(row, 0).unwrap_or_default()).collect();
@@ -119,14 +120,7 @@ impl Training<'_> {
             ..Transformer::new(shape, weights, device)
         };
         let optimizer = AdamW::new(&model.tensors, &objective.trained);
-        let mut row_rates = Matrix::ones((shape.vocab_size - self.opened.len(), 1));
-        let fixed = self.task.fixed_tokens();
-        fixed.iter().for_each(|id| row_rates[(*id as usize, 0)] = log::knob("RB", 10.0) as f32);
-        let row_rates = (!fixed.is_empty()).then(|| ops::upload(row_rates, device));
-        Ok((
-            State { model, optimizer, row_rates, best: Weights::new(), history: History::default() },
-            objective,
-        ))
+        Ok((State { model, optimizer, best: Weights::new(), history: History::default() }, objective))
     }
 
     fn epochs(&self, lessons: &Lessons, effort: Effort, checkpoint: &Path) -> Result<(Weights, History)> {
@@ -219,9 +213,7 @@ impl Training<'_> {
         let (settings, (loss, gradients)) = (&self.settings, objective.gradients(&state.model, batch, step)?);
         let rates = |slot: Slot| {
             let rate = settings.rate_at(step, steps) * settings.share(&self.architecture, slot);
-            let by_row =
-                state.row_rates.clone().filter(|_| self.architecture.is_table(slot) && !slot.is_vector());
-            Rates { rate, decay: if slot.is_vector() { 0.0 } else { settings.weight_decay }, by_row }
+            (rate, if slot.is_vector() { 0.0 } else { settings.weight_decay })
         };
         let norm = state.optimizer.step(&mut state.model.tensors, gradients, settings.clip, step, rates)?;
         Ok(Tensor::cat(vec![loss, norm], 1))

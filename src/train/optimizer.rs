@@ -20,16 +20,9 @@ pub struct AdamW {
     pub second: Tensors,
 }
 
-pub struct Rates {
-    pub rate: f64,
-    pub decay: f64,
-    /// What each row's step is multiplied by, as [rows, 1].
-    pub by_row: Option<Tensor<2>>,
-}
-
 /// The factors of one tensor's update.
+#[derive(Clone, Copy)]
 struct Update {
-    by_row: Option<Tensor<2>>,
     decay: f32,
     step_size: f32,
     second_correction: f32,
@@ -41,7 +34,7 @@ impl AdamW {
         Self { first: zeros(), second: zeros() }
     }
 
-    /// `step` counts from 0. Returns the gradients'
+    /// `step` counts from 0, and `rates` gives a slot's learning rate and weight decay. Returns the gradients'
     /// norm as [1, 1], without reading anything from a GPU.
     pub fn step(
         &mut self,
@@ -49,7 +42,7 @@ impl AdamW {
         gradients: Tensors,
         clip: f64,
         step: usize,
-        rates: impl Fn(Slot) -> Rates,
+        rates: impl Fn(Slot) -> (f64, f64),
     ) -> Result<Tensor<2>> {
         let fused = gradients.values().all(|gradient| ops::is_cpu(&gradient.device()));
         self.step_either_way(weights, gradients, clip, step, rates, fused)
@@ -61,16 +54,15 @@ impl AdamW {
         gradients: Tensors,
         clip: f64,
         step: usize,
-        rates: impl Fn(Slot) -> Rates,
+        rates: impl Fn(Slot) -> (f64, f64),
         fused: bool,
     ) -> Result<Tensor<2>> {
         let squares = gradients.values().map(|gradient| summed_squares(gradient.clone(), fused));
         let norm = Tensor::cat(squares.collect(), 0).sum_dim(0).sqrt();
         let factor = norm.clone().add_scalar(1e-6).recip().mul_scalar(clip).clamp_max(1.0);
         for (slot, gradient) in gradients {
-            let Rates { rate, decay, by_row } = rates(slot);
+            let (rate, decay) = rates(slot);
             let update = Update {
-                by_row,
                 decay: (1.0 - rate * decay) as f32,
                 step_size: (rate / (1.0 - BETA1.powf((step + 1) as f64))) as f32,
                 second_correction: (1.0 - BETA2.powf((step + 1) as f64)).sqrt().recip() as f32,
@@ -113,44 +105,34 @@ impl Update {
         let first = first.mul_scalar(BETA1) + gradient.clone().mul_scalar(1.0 - BETA1);
         let second = second.mul_scalar(BETA2) + gradient.square().mul_scalar(1.0 - BETA2);
         let spread = second.clone().sqrt().mul_scalar(self.second_correction).add_scalar(EPSILON);
-        let step = self
-            .by_row
-            .into_iter()
-            .fold(first.clone().mul_scalar(self.step_size) / spread, |step, by_row| step * by_row);
-        [weight.mul_scalar(self.decay) - step, first, second]
+        [weight.mul_scalar(self.decay) - first.clone().mul_scalar(self.step_size) / spread, first, second]
     }
 
     /// The same sums, in place. On the CPU, a dozen passes over memory would cost as much as the step's products.
     fn in_one_pass(self, state: [Tensor<2>; 3], gradient: Tensor<2>, factor: f32) -> [Tensor<2>; 3] {
-        let (share, by_row) =
-            (if self.by_row.is_some() { gradient.dims()[1] } else { SHARE }, self.by_row.map(ops::on_host));
-        let by_row: &[f32] = by_row.as_ref().and_then(|by_row| by_row.as_slice()).unwrap_or_default();
         let (gradient, mut state) = (ops::on_host(gradient), state.map(ops::on_host));
         let [weight, first, second] =
-            state.each_mut().map(|tensor| tensor.storage_mut::<f32>().par_chunks_mut(share));
-        let gradient = gradient.as_slice::<f32>().unwrap_or_default().par_chunks(share);
-        (weight, first, second, gradient).into_par_iter().enumerate().for_each(
-            |(row, (weight, first, second, gradient))| {
-                let step_size = self.step_size * by_row.get(row).unwrap_or(&1.0);
-                vector::vectorized(
-                    #[inline(always)]
-                    || {
-                        // The means of a rare token's row decay towards subnormal numbers, which are slow.
-                        let flushed = |value: f32| if value.abs() < 1e-30 { 0.0 } else { value };
-                        for (((weight, first), second), gradient) in
-                            weight.iter_mut().zip(first).zip(second).zip(gradient)
-                        {
-                            let gradient = gradient * factor;
-                            *first = flushed(*first * BETA1 as f32 + gradient * (1.0 - BETA1) as f32);
-                            *second =
-                                flushed(*second * BETA2 as f32 + gradient * gradient * (1.0 - BETA2) as f32);
-                            *weight = *weight * self.decay
-                                - *first * step_size / (second.sqrt() * self.second_correction + EPSILON);
-                        }
-                    },
-                )
-            },
-        );
+            state.each_mut().map(|tensor| tensor.storage_mut::<f32>().par_chunks_mut(SHARE));
+        let gradient = gradient.as_slice::<f32>().unwrap_or_default().par_chunks(SHARE);
+        (weight, first, second, gradient).into_par_iter().for_each(|(weight, first, second, gradient)| {
+            vector::vectorized(
+                #[inline(always)]
+                || {
+                    // The means of a rare token's row decay towards subnormal numbers, which are slow.
+                    let flushed = |value: f32| if value.abs() < 1e-30 { 0.0 } else { value };
+                    for (((weight, first), second), gradient) in
+                        weight.iter_mut().zip(first).zip(second).zip(gradient)
+                    {
+                        let gradient = gradient * factor;
+                        *first = flushed(*first * BETA1 as f32 + gradient * (1.0 - BETA1) as f32);
+                        *second =
+                            flushed(*second * BETA2 as f32 + gradient * gradient * (1.0 - BETA2) as f32);
+                        *weight = *weight * self.decay
+                            - *first * self.step_size / (second.sqrt() * self.second_correction + EPSILON);
+                    }
+                },
+            )
+        });
         state.map(Tensor::from_primitive::<Flex>)
     }
 }
@@ -170,17 +152,14 @@ mod tests {
         };
         for fused in [true, false] {
             let mut weights = tensors([1.0, 1.0]);
-            let (mut adam, rates) = (AdamW::new(&weights, &slots), |slot: Slot| Rates {
-                rate: 0.1,
-                decay: if slot.is_vector() { 0.0 } else { 0.5 },
-                by_row: (!slot.is_vector()).then(|| Tensor::from_data([[2.0]], &Device::flex())),
-            });
+            let (mut adam, rates) =
+                (AdamW::new(&weights, &slots), |slot: Slot| (0.1, if slot.is_vector() { 0.0 } else { 0.5 }));
             let norm =
                 adam.step_either_way(&mut weights, tensors([3.0, -4.0]), 1.0, 0, rates, fused).unwrap();
             let found = weights.into_values().chain(adam.first.into_values()).chain([norm]);
             // Adam's first step is the rate.
             for (found, expected) in
-                found.map(|one| ops::download(one).unwrap().sum()).zip([0.75, 1.1, 0.06, -0.08, 5.0])
+                found.map(|one| ops::download(one).unwrap().sum()).zip([0.85, 1.1, 0.06, -0.08, 5.0])
             {
                 assert!((found - expected).abs() < 1e-6, "{found} against {expected}");
             }

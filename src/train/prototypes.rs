@@ -21,16 +21,21 @@ pub fn fill_head(task: &Task, rows: &[Row], shape: &Architecture, weights: Weigh
     let (model, examples) = (Transformer::new(shape, weights, &Device::flex()), sample(rows));
     let examples: Vec<_> =
         examples.into_iter().flat_map(|row| task.examples(row, 0).unwrap_or_default()).collect();
-    let mut examples = examples;
-    examples.iter_mut().for_each(|example| example.targets.retain(|target| target.about.is_some()));
     let mut features = Matrix::zeros((0, shape.hidden_size));
-    for together in examples.chunks((2048 / examples.iter().map(|one| one.ids.len()).max().unwrap_or(1)).max(1)) {
-        let sequences: Vec<_> = together.iter().map(|one| Sequence { ids: &one.ids, past: &[], wanted: super::loss::wanted(&model, one, 0) }).collect();
+    for together in
+        examples.chunks((2048 / examples.iter().map(|one| one.ids.len()).max().unwrap_or(1)).max(1))
+    {
+        let sequences: Vec<_> = together
+            .iter()
+            .map(|one| Sequence { ids: &one.ids, past: &[], wanted: super::loss::wanted(&model, one, 0) })
+            .collect();
         features.append(Axis(0), ops::download(model.features(&sequences, &mut Pass::default()))?.view())?;
     }
     let mean = features.sum_axis(Axis(0)) / features.nrows().max(1) as f32;
     features -= &mean;
     let spread = (features.pow2().sum() / features.nrows().max(1) as f32).sqrt().max(1e-6);
+    // Features that hardly differ would get huge rows, which magnify the rounding of int8 as well.
+    let spread = spread.max(0.5 * mean.dot(&mean).sqrt());
     let mut head = Matrix::zeros((shape.classes(), shape.hidden_size));
     let mut counts = vec![0.5_f32; shape.classes()];
     for (target, feature) in examples.iter().flat_map(|example| &example.targets).zip(features.rows()) {
@@ -43,22 +48,13 @@ pub fn fill_head(task: &Task, rows: &[Row], shape: &Architecture, weights: Weigh
         // Square to the mean feature, a row needs no bias, which a decoder's label head lacks.
         let along = row.dot(&mean) / mean.dot(&mean).max(1e-12);
         row.scaled_add(-along, &mean);
-        row *= crate::log::knob("SH", SHARPNESS.into()) as f32 / spread / row.dot(&row).sqrt().max(1e-6);
+        row *= SHARPNESS / spread / row.dot(&row).sqrt().max(1e-6);
     }
     let mut weights: Weights = model
         .tensors
         .into_iter()
         .map(|(slot, tensor)| Ok((slot, ops::download(tensor)?)))
         .collect::<Result<_>>()?;
-    if task.spec.head == Head::Generate {
-        let labels: Vec<usize> = task.classes().iter().map(|(_, id)| *id as usize).collect();
-        weights.entry(shape.head()).and_modify(|table| {
-            let common = table.select(Axis(0), &labels).sum_axis(Axis(0)) / labels.len() as f32;
-            let common = &common + &(&mean * (crate::log::knob("LIFT", 10.0) as f32 / mean.dot(&mean)));
-            labels.iter().for_each(|id| table.row_mut(*id).assign(&(&common + &head.row(*id))));
-        });
-        return Ok(weights);
-    }
     weights.insert(Part::Head.slot(), head);
     // Most tags are `O` and most of several labels are absent, which the bias can say from the start.
     if let Some(bias) = weights.get_mut(&Part::Head.slot().with(Role::Bias))
@@ -78,7 +74,7 @@ fn sample(rows: &[Row]) -> Vec<&Row> {
     rows.retain(|row| {
         let mut names: Vec<&str> = row.answer.items().into_iter().map(|(name, _)| name).collect();
         names.extend(names.is_empty().then_some(""));
-        let needed = names.iter().any(|name| taken.get(name).is_none_or(|count| *count < crate::log::knob("PR", ROWS_A_LABEL as f64) as usize));
+        let needed = names.iter().any(|name| taken.get(name).is_none_or(|count| *count < ROWS_A_LABEL));
         names.into_iter().filter(|_| needed).for_each(|name| *taken.entry(name).or_default() += 1);
         needed
     });

@@ -4,6 +4,7 @@ use serde::Serialize;
 
 use crate::model::{Architecture, Part, Role, Slot};
 use crate::recipe::{ClassWeights, Head, TrainSettings};
+use crate::task::{Schema, Spec};
 
 #[derive(Clone, Serialize)]
 pub struct Settings {
@@ -27,25 +28,38 @@ pub struct Settings {
 }
 
 impl Settings {
-    pub fn new(given: &TrainSettings, shape: &Architecture, head: Head, rows: usize) -> Self {
-        let (generates, decoder) = (head == Head::Generate, shape.family.decoder);
-        // A small set gets more epochs, since what counts is the number of steps.
-        let epochs = 300_usize.div_ceil(rows.div_ceil(given.batch_size).max(1)).clamp(4, 40);
-        // Wider and deeper models need smaller steps. The constants fit two layers of SmolLM2-135M, and MiniLM-L6.
+    pub fn new(given: &TrainSettings, shape: &Architecture, spec: &Spec, rows: usize) -> Self {
+        let (head, decoder) = (spec.head, shape.family.decoder);
+        let (generates, copies) =
+            (head == Head::Generate, head == Head::Generate && matches!(spec.schema, Schema::Fields { .. }));
+        // What counts is the number of steps, so a small set gets smaller batches and more epochs.
+        let batch_size = given
+            .batch_size
+            .unwrap_or(((rows / 256 + 1).next_power_of_two() / 2).clamp(if generates { 8 } else { 16 }, 32));
+        let steps: usize = if generates { 1000 } else { 1400 };
+        let epochs = steps.div_ceil(rows.div_ceil(batch_size).max(1)).clamp(3, 20);
+        // Wider and deeper models, and smaller batches, need smaller steps. The constants were set on SmolLM2-135M
+        // and MiniLM-L6, with batches of 32.
         let (width, depth) = (shape.hidden_size as f64, shape.layers.len() as f64);
-        let rate = match (decoder, generates) {
-            (true, true) => 1e-3 * (576.0 / width) * (2.0 / depth).sqrt(),
-            (true, false) => 5e-4 * (576.0 / width) * (2.0 / depth).sqrt(),
-            (false, _) => 3e-4 * (384.0 / width).powi(2) * (6.0 / depth).sqrt(),
+        let rate = match decoder {
+            true => (if copies { 1.4e-3 } else { 6e-4 }) * (576.0 / width) * (2.0 / depth).sqrt(),
+            false => 3e-4 * (384.0 / width).powi(2) * (6.0 / depth).sqrt(),
         };
-        let rate = (if given.lora.is_some() { 5.0 * rate } else { rate }).min(1e-3);
+        let rate = (rate * (batch_size as f64 / 32.0).sqrt() * if given.lora.is_some() { 5.0 } else { 1.0 })
+            .min(1e-3);
         // A generator's new tokens have to be learned, whatever else is left as it is.
         let partly = (given.freeze > 0 || given.lora.is_some()) && !generates;
         Self {
             epochs: given.epochs.unwrap_or(epochs),
             learning_rate: given.learning_rate.unwrap_or((rate * 1e6).round().max(1.0) / 1e6),
-            embedding_rate: given.embedding_rate.unwrap_or(if partly { 0.0 } else { 1.0 }),
-            batch_size: given.batch_size,
+            embedding_rate: given.embedding_rate.unwrap_or(if partly {
+                0.0
+            } else if copies {
+                2.0
+            } else {
+                1.0
+            }),
+            batch_size,
             micro_batch: given.micro_batch.unwrap_or_else(|| tokens_that_fit(shape)),
             weight_decay: given.weight_decay,
             warmup: given.warmup,
@@ -53,7 +67,7 @@ impl Settings {
             dropout: given.dropout.unwrap_or(if decoder { 0.0 } else { 0.1 }),
             label_smoothing: given.label_smoothing.unwrap_or(if head == Head::Label { 0.1 } else { 0.0 }),
             class_weights: given.class_weights.clone(),
-            swap_values: given.swap_values.unwrap_or(if generates { 0.5 } else { 0.2 }),
+            swap_values: given.swap_values.unwrap_or(if generates { 0.6 } else { 0.2 }),
             freeze: given.freeze,
             lora: given.lora,
             seed: given.seed,
@@ -63,24 +77,10 @@ impl Settings {
 
     /// A slot's learning rate as a share of `learning_rate`. At 0 it is frozen, and gets no gradient.
     pub fn share(&self, shape: &Architecture, slot: Slot) -> f64 {
-        use crate::log::knob;
-        if slot.role == Role::Opening {
-            return knob("OR", 1.0);
-        }
-        if slot.part.is_norm() {
-            return knob("NR", 1.0);
-        }
-        if shape.is_classifier(slot) {
-            return knob("HR", 1.0);
-        }
-        if let Some(layer) = slot.layer
-            && knob("LD", 1.0) * knob("MR", 1.0) != 1.0
-        {
-            return knob("LD", 1.0).powi((shape.layers.len() - 1 - layer) as i32)
-                * if matches!(slot.part, Part::Up | Part::Down) { knob("MR", 1.0) } else { 1.0 };
-        }
         let frozen = match slot.role {
-            Role::LoraDown | Role::LoraUp | Role::Opening => false,
+            // One vector has to set every twin token apart from its word.
+            Role::Opening => return 5.0,
+            Role::LoraDown | Role::LoraUp => false,
             _ if shape.is_table(slot) => return self.embedding_rate,
             _ if shape.is_classifier(slot) || slot.part == Part::FinalNorm => false,
             _ => self.lora.is_some() || slot.layer.unwrap_or(0) < self.freeze,
@@ -116,7 +116,7 @@ mod tests {
     fn the_rate_rises_and_then_falls_and_few_rows_get_more_epochs() {
         let shape = Model::sample("llama", Output::Tokens, true).architecture;
         let given = TrainSettings { learning_rate: Some(4.0), warmup: 0.3, ..TrainSettings::default() };
-        let [few, many] = [500, 15_000].map(|rows| Settings::new(&given, &shape, Head::Generate, rows));
+        let [few, many] = [500, 15_000].map(|rows| Settings::new(&given, &shape, &Spec::sample(), rows));
         assert_eq!(
             (0..6).map(|step| few.rate_at(step, 6)).collect::<Vec<_>>(),
             [2.0, 4.0, 4.0, 3.0, 2.0, 1.0]

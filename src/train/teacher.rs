@@ -36,10 +36,7 @@ impl Teacher {
             let found =
                 target.about.and_then(|about| reply.logits.binary_search_by_key(&about, |(at, _)| *at).ok());
             let Some(at) = found else { continue };
-            let views = self.task.probabilities(
-                &reply.logits[at].1,
-                if several { 1.0 } else { crate::log::knob("KT", TEMPERATURE) },
-            );
+            let views = self.task.probabilities(&reply.logits[at].1, if several { 1.0 } else { TEMPERATURE });
             let mut views: Vec<(u32, f32)> =
                 classes.iter().zip(views).filter_map(|(class, p)| Some(((*class)?, p as f32))).collect();
             views.sort_by(|a, b| b.1.total_cmp(&a.1));

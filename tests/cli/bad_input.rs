@@ -141,7 +141,7 @@ fn a_bad_row_is_refused_at_its_line() {
     for (content, message) in [
         ("", "train.jsonl has no rows"),
         ("text,label\na,b\nc,d,e\n", "train.jsonl:3: 3 cells, but the header (text, label) has 2"),
-        ("words,label\na,b\n", "it has: words, label"),
+        ("mail,label\na,b\n", "it has: mail, label"),
         ("text,label\na,b\nc,b\n", "has nothing to learn"),
         ("text,label\na,b\nc,d\n", "too few rows"),
     ] {

@@ -67,7 +67,10 @@ fn a_trimmed_tokenizer_of_each_scheme_encodes_any_string_as_llama_cpp_does() {
         let mut texts: Vec<String> = (0..300)
             .map(|length| (0..length % 12).map(|_| *pieces.choose(&mut random).unwrap()).collect())
             .collect();
-        texts.retain(|text| !text.contains("<s>"));
+        // A real Unigram tokenizer's normalizer turns tabs and line breaks into spaces; this one has none.
+        texts.retain(|text| {
+            !text.contains("<s>") && (family != "xlm-roberta" || !text.contains(['\n', '\t']))
+        });
         let asked: Vec<Value> = texts.iter().map(|text| json!({"ids": text})).collect();
         let answers = project.feed(
             &format!("worker {}", run.folder("export tiny.gguf-q8_0").join("bundle").display()),

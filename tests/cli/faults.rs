@@ -60,10 +60,10 @@ fn rule_7_divergence_stops_that_model_and_keeps_its_last_good_checkpoint() {
 fn rule_4_a_runtime_that_does_not_answer_in_time_fails_its_step() {
     let project = Project::new();
     let run = project
-        .run("phase all --json --only *.onnx-int8 --set measure.timeout_seconds=0.001")
+        .run("phase all --json --only *.gguf-q8_0 --set measure.timeout_seconds=0.001")
         .exits(3)
         .says("gave no answer within 1ms");
-    assert_eq!(run.with_outcome("blocked"), ["stage tiny.onnx-int8"]);
+    assert_eq!(run.with_outcome("blocked"), ["stage tiny.gguf-q8_0"]);
 }
 
 #[test]

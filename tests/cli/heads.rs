@@ -33,7 +33,7 @@ fn an_encoder_gets_a_label_head_with_calibrated_scores_and_can_abstain() {
     let mut scores: Vec<f64> = answers.iter().map(|answer| number(&answer["score"])).collect();
     scores.sort_by(f64::total_cmp);
     let run = project.ok(&format!(
-        "phase all --set models.tiny.train.class_weights=balanced --set models.tiny.abstain={}",
+        "phase all --only *gguf* --set models.tiny.train.class_weights=balanced --set models.tiny.abstain={}",
         scores[10]
     ));
     let metrics = project.ok("show tiny.gguf-q8_0").json()["metrics"].take();
@@ -68,11 +68,22 @@ fn several_labels_get_thresholds_on_an_encoder_and_on_a_decoder() {
     }
 }
 
+fn repeated(row: &Value, times: usize) -> Value {
+    let text = format!("{} ", row["text"].as_str().unwrap());
+    let moved = |span: &Value, key: &str, time: usize| {
+        span[key].as_u64().unwrap() as usize + time * text.chars().count()
+    };
+    let spans = (0..times).flat_map(|time| {
+        row["spans"].as_array().unwrap().iter().map(move |span| json!({"start": moved(span, "start", time), "end": moved(span, "end", time), "label": span["label"]}))
+    });
+    json!({"text": text.repeat(times), "spans": spans.collect::<Vec<_>>()})
+}
+
 #[test]
 fn spans_have_exact_offsets_in_a_text_of_many_windows() {
     for family in ["roberta", "distilbert", "llama"] {
         let project = Project::on(family);
-        project.reshape_rows(with_spans);
+        project.reshape_rows(|row| repeated(&with_spans(row), 3));
         project.edit_recipe("classify", "extract");
         project.ok("phase all --set tasks.intent.gates.micro_f1.min=0.95 --set models.tiny={head='spans',max_length=12}");
         assert!(
@@ -81,28 +92,13 @@ fn spans_have_exact_offsets_in_a_text_of_many_windows() {
                 .unwrap()
                 .contains("(start, end, label)")
         );
-        let part = with_spans(rows(301..302).remove(0));
-        let (text, length) = (
-            format!("{} ", part["text"].as_str().unwrap()),
-            part["text"].as_str().unwrap().chars().count() as u64 + 1,
-        );
-        let moved = |times: u64| {
-            let spans = part["spans"].as_array().unwrap().iter();
-            spans.map(move |span| json!({"start": span["start"].as_u64().unwrap() + times * length, "end": span["end"].as_u64().unwrap() + times * length, "label": span["label"]}))
-        };
+        let long = repeated(&with_spans(rows(301..302).remove(0)), 40);
         for name in ["tiny.onnx-int8", "tiny.gguf-q8_0"] {
             let answers = project
-                .feed(
-                    &format!("predict {name}"),
-                    jsonl(&[json!({"text": text.repeat(40)}), json!({"text": ""})]),
-                )
+                .feed(&format!("predict {name}"), jsonl(&[long.clone(), json!({"text": ""})]))
                 .exits(0)
                 .lines();
-            let found = answers[0]["spans"].as_array().unwrap();
-            assert!(
-                (0..40).flat_map(moved).filter(|span| found.contains(span)).count() >= 76 && found.len() < 90,
-                "{family}: {found:?}"
-            );
+            assert_eq!(answers[0]["spans"], long["spans"], "{family}");
             assert_eq!(answers[1], json!({"fields": {}, "spans": []}));
         }
     }

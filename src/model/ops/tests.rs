@@ -77,8 +77,8 @@ fn attention_with_a_shared_start_a_window_and_only_some_queries() {
     let sequence = |ids, past, wanted: &[usize]| Sequence { ids, past, wanted: wanted.to_vec() };
     let sequences =
         [sequence(&[0; 2], &[], &[]), sequence(&[0; 5], &[0, 1], &[1, 4]), sequence(&[0; 3], &[0, 1], &[2])];
-    let layout = Layout::new(&sequences, 0, false);
     for (causal, reach, rotary) in [(true, None, true), (false, Some(2), true), (false, None, false)] {
+        let layout = Layout::new(&sequences, 0, false);
         for queries in [&layout.all, &layout.wanted] {
             let angles = || rotary.then(|| Arc::new(Angles::new(&[1.0, 0.3, 0.01], layout.longest)));
             let queries = || queries.clone();

@@ -27,8 +27,6 @@ const SPEC: &str = "model/task.json";
 pub const ORIGIN: &str = "origin.json";
 pub const REPORT: &str = "report.json";
 pub const HISTORY: &str = "history.json";
-/// Steps that each cut of the base is given to show its worth.
-const TRIAL_STEPS: usize = 30;
 
 pub struct Train<'a> {
     pub name: &'a str,
@@ -149,7 +147,7 @@ impl Train<'_> {
                 task: &start.task,
                 train: &start.rows,
                 validation: &validation,
-                settings: Settings::new(given, &architecture, start.task.spec.head, start.rows.len()),
+                settings: Settings::new(given, &architecture, &start.task.spec, start.rows.len()),
                 device: &device,
                 architecture,
                 opened: start.opened.clone(),
@@ -159,8 +157,7 @@ impl Train<'_> {
         let depth = start.base.architecture.layers.len();
         let mut layers = self.named_layers(context, depth)?;
         if start.trains && layers.len() < depth && matches!(self.model.layers, Some(Layers::Count(_))) {
-            layers =
-                layers::choose(name, &start, layers.len(), |layers| training(layers).trial(TRIAL_STEPS))?;
+            layers = layers::choose(name, &start, layers.len(), |layers| training(layers).trial())?;
         }
         let (training, origin) = (training(&layers), self.origin(context, &start.base.location, &layers)?);
         let (architecture, settings) = (training.architecture.clone(), training.settings.clone());

@@ -45,16 +45,7 @@ impl Start {
             && layers.len() < self.base.architecture.layers.len()
         {
             // A cut decoder is sure of itself and wrong. Left so, its first steps flatten what the layers know.
-            weights
-                .entry(Part::FinalNorm.slot())
-                .and_modify(|norm| *norm *= crate::log::knob("FN", 0.3) as f32);
-            if !matches!(self.task.spec.schema, Schema::Fields { .. }) {
-                let qs = crate::log::knob("QS", 1.0) as f32;
-                let rows = shape.num_attention_heads * shape.head_dim;
-                weights.entry(Part::Qkv.of(layers.len() - 1)).and_modify(|qkv| qkv.slice_mut(ndarray::s![..rows, ..]).mapv_inplace(|w| w * qs));
-                weights.entry(Part::Output.of(layers.len() - 1)).and_modify(|o| *o *= crate::log::knob("OS", 1.0) as f32);
-                if crate::log::knob("PI", 0.0) > 0.0 { return prototypes::fill_head(&self.task, &self.rows, shape, weights); }
-            }
+            weights.entry(Part::FinalNorm.slot()).and_modify(|norm| *norm *= 0.3);
         }
         Ok(weights)
     }
@@ -91,7 +82,7 @@ impl Train<'_> {
         if model.vocabulary.map_or(trains || !has_own_head, |chosen| chosen == Vocabulary::Trim) {
             let used = spec.tokens_in_use(&rows, &Tokenizer::new(&base.vocab)?)?;
             base.vocab.trim(used, model.vocabulary_budget.unwrap_or(default_budget(head)));
-            if head == Head::Generate && trains && crate::log::knob("AT", 1.0) > 0.0 {
+            if head == Head::Generate && trains {
                 opened = base.vocab.add_answer_tokens(&spec.schema)?;
             }
         }

@@ -2,8 +2,8 @@ use burn::tensor::Device;
 
 use super::*;
 use crate::model::{Model, Part, Role, Weights};
-use crate::recipe::{Head, TrainSettings};
-use crate::task::Target;
+use crate::recipe::TrainSettings;
+use crate::task::{Spec, Target};
 use crate::train::{Settings, adapters};
 
 fn models() -> Vec<Model> {
@@ -100,7 +100,7 @@ fn merged_adapters_compute_what_they_did_while_attached() {
         &architecture,
         &mut weights,
         opened.len(),
-        &Settings::new(&given, &architecture, Head::Generate, 1),
+        &Settings::new(&given, &architecture, &Spec::sample(), 1),
     );
     assert!(!weights.contains_key(&Part::Up.of(0).with(Role::LoraUp)));
     let added = weights.iter_mut().filter(|(slot, _)| matches!(slot.role, Role::LoraUp | Role::Opening));
