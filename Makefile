@@ -1,11 +1,13 @@
 # Builds and peer tools live outside the checkout, so that every clone shares them.
-BUILD ?= $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/toolkit-build
+export BUILD ?= $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/toolkit-build
 export CARGO_TARGET_DIR ?= $(BUILD)/target
 export PATH := $(PATH):$(HOME)/.cargo/bin
-TOOLKIT = $(CARGO_TARGET_DIR)/release/toolkit
+export TOOLKIT = $(CARGO_TARGET_DIR)/release/toolkit
 CARGO = env cargo
+PEERS = $(BUILD)/peers/bin
+RELEASE = toolkit-$(shell sed -n 's/^version = "\(.*\)"/\1/p' Cargo.toml)-$(shell uname -s)-$(shell uname -m)
 
-.PHONY: run test build install lint interop setup
+.PHONY: run test test-gpu test-slurm build install lint interop peers quality bench gpu-pack dist schemas setup
 
 run: build
 	"$(TOOLKIT)" phase all
@@ -13,6 +15,12 @@ run: build
 
 test: setup
 	$(CARGO) test --release --locked
+
+test-gpu: build
+	scripts/with-vulkan.sh "$(TOOLKIT)" $(CARGO) test --release --locked --test cli -- --ignored gpu::
+
+test-slurm: setup
+	scripts/with-slurm.sh $(CARGO) test --release --locked --test cli -- --ignored slurm::
 
 build: setup
 	$(CARGO) build --release --locked
@@ -23,13 +31,40 @@ install: setup
 lint: setup
 	$(CARGO) fmt --check
 	$(CARGO) clippy --release --locked --all-targets -- -D warnings
-	scripts/venv.sh "$(BUILD)/lint" ruff==0.17.8
-	"$(BUILD)/lint/bin/ruff" check --no-cache tests
-	"$(BUILD)/lint/bin/ruff" format --no-cache --check tests
+	scripts/venv.sh "$(BUILD)/lint" ruff==0.17.8 mypy==2.5.0
+	"$(BUILD)/lint/bin/ruff" check --no-cache bench tests
+	"$(BUILD)/lint/bin/ruff" format --no-cache --check bench tests
+	"$(BUILD)/lint/bin/mypy" --cache-dir=/dev/null --disallow-untyped-defs --ignore-missing-imports bench
 
-interop: build
+peers: build
 	scripts/venv.sh "$(BUILD)/peers" -r tests/interop/requirements.txt
-	TOOLKIT="$(TOOLKIT)" BUILD="$(BUILD)" "$(BUILD)/peers/bin/python" -m pytest -p no:cacheprovider -rP tests/interop
+
+interop: peers
+	"$(PEERS)/python" -B -m pytest -p no:cacheprovider -rP tests/interop
+
+quality: build
+	"$(TOOLKIT)" phase all --recipe bench/public.toml --artifacts "$(BUILD)/bench/artifacts" --only '[bcsw]*-*'
+	"$(TOOLKIT)" list --artifacts "$(BUILD)/bench/artifacts"
+
+bench: peers
+	"$(PEERS)/python" -B bench/run.py
+
+gpu-pack: build
+	mkdir -p dist/gpu
+	strip -o dist/gpu/toolkit "$(TOOLKIT)"
+	cp bench/gpu.py dist/gpu
+	tar -czf dist/gpu.tar.gz -C dist gpu
+
+dist: build
+	mkdir -p dist/$(RELEASE)/completions
+	strip -o dist/$(RELEASE)/toolkit "$(TOOLKIT)"
+	cp -R README.md LICENSE docs dist/$(RELEASE)
+	"$(TOOLKIT)" man >dist/$(RELEASE)/toolkit.1
+	for shell in bash zsh fish; do "$(TOOLKIT)" completions $$shell >dist/$(RELEASE)/completions/toolkit.$$shell; done
+	tar -czf dist/$(RELEASE).tar.gz -C dist $(RELEASE)
+
+schemas: build
+	for name in recipe evidence; do "$(TOOLKIT)" schema $$name >docs/$$name.schema.json; done
 
 setup:
 	@scripts/setup.sh

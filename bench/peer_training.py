@@ -1,0 +1,105 @@
+"""One epoch in Transformers, with batches sorted by length and fused AdamW. Prints its time, memory and accuracy."""
+
+import argparse
+import json
+import random
+import time
+from pathlib import Path
+from typing import Any
+
+import torch
+from transformers import AutoModelForCausalLM, AutoModelForSequenceClassification, AutoTokenizer
+
+from shared import DECODER, ENCODER, PROMPT, peak_rss_mib
+
+Example = tuple[list[int], list[int]]
+
+
+def generator(trimmed: Path | None) -> tuple[Any, Any]:
+    """`trimmed` is a model of ours, whose vocabulary the peer is then given, one token for each label included."""
+    tokenizer = AutoTokenizer.from_pretrained(DECODER)
+    model = AutoModelForCausalLM.from_pretrained(DECODER, dtype=torch.float32, num_hidden_layers=2)
+    if trimmed:
+        ours, known = AutoTokenizer.from_pretrained(trimmed), tokenizer.get_vocab()
+        table = model.get_input_embeddings().weight.detach()
+        tokens = ours.convert_ids_to_tokens(range(len(ours)))
+        sources = [[known[t]] if t in known else tokenizer.encode(" " + t.replace("_", " ")) for t in tokens]
+        rows = torch.stack([table[ids].mean(0) for ids in sources])
+        model.resize_token_embeddings(len(ours))
+        model.get_input_embeddings().weight.data, tokenizer = rows, ours
+    return model, tokenizer
+
+
+def padded(rows: list[list[int]], value: int) -> torch.Tensor:
+    return torch.nn.utils.rnn.pad_sequence([torch.tensor(row) for row in rows], True, value)
+
+
+def inputs(batch: list[Example]) -> tuple[dict[str, torch.Tensor], torch.Tensor]:
+    ids, targets = zip(*batch, strict=True)
+    mask = padded([[1] * len(row) for row in ids], 0)
+    return {"input_ids": padded(list(ids), 0), "attention_mask": mask}, padded(list(targets), -100)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser()
+    parser.add_argument("head", choices=["generate", "label"])
+    parser.add_argument("prepared", type=Path)
+    parser.add_argument("output", type=Path)
+    parser.add_argument("--trimmed", type=Path)
+    options = parser.parse_args()
+    train = json.loads((options.prepared / "train.json").read_text())
+    test = json.loads((options.prepared / "test.json").read_text())["rows"]
+    labels, generates = sorted({row["answer"]["label"] for row in train}), options.head == "generate"
+    torch.manual_seed(0)
+    torch.set_num_threads(2)
+    if generates:
+        model, tokenizer = generator(options.trimmed)
+    else:
+        tokenizer = AutoTokenizer.from_pretrained(ENCODER)
+        model = AutoModelForSequenceClassification.from_pretrained(ENCODER, id2label=dict(enumerate(labels)))
+    whole = tokenizer.get_vocab() if options.trimmed else {}
+
+    def example(row: dict[str, Any]) -> Example:
+        label = row["answer"]["label"]
+        if not generates:
+            return tokenizer.encode(row["text"]), [labels.index(label)]
+        prompt = tokenizer.encode(PROMPT.format(row["text"]))
+        answer = [*([whole[label]] if label in whole else tokenizer.encode(label)), tokenizer.eos_token_id]
+        return prompt + answer[:-1], [-100] * (len(prompt) - 1) + answer
+
+    def logits(given: dict[str, torch.Tensor]) -> torch.Tensor:
+        found: torch.Tensor = model(**given, use_cache=False).logits if generates else model(**given).logits[:, None]
+        return found
+
+    began, shuffle = time.perf_counter(), random.Random(0).shuffle
+    examples = [example(row) for row in train]
+    shuffle(examples)
+    pools = [sorted(examples[at : at + 1600], key=lambda one: len(one[0])) for at in range(0, len(examples), 1600)]
+    batches = [pool[at : at + 32] for pool in pools for at in range(0, len(pool), 32)]
+    shuffle(batches)
+    optimizer = torch.optim.AdamW(model.parameters(), 1e-3 if generates else 3e-4, weight_decay=0.01, fused=True)
+    steps, warmup = len(batches), len(batches) * 6 // 100
+    schedule = torch.optim.lr_scheduler.LambdaLR(optimizer, lambda at: min((at + 1) / warmup, (steps - at) / (steps - warmup)))
+    model.train()
+    for given, targets in map(inputs, batches):
+        smoothing = 0.0 if generates else 0.1
+        torch.nn.functional.cross_entropy(logits(given).flatten(0, 1), targets.flatten(), label_smoothing=smoothing).backward()
+        torch.nn.utils.clip_grad_norm_(model.parameters(), 1.0)
+        optimizer.step()
+        schedule.step()
+        optimizer.zero_grad()
+    result = {"seconds": time.perf_counter() - began, "rss_MiB": peak_rss_mib()}
+
+    # Greedy decoding is right exactly where every token of the answer is the likeliest after those before it.
+    model.eval()
+    held_out, right = sorted(map(example, test), key=lambda one: len(one[0])), 0
+    with torch.no_grad():
+        for given, targets in (inputs(held_out[at : at + 32]) for at in range(0, len(held_out), 32)):
+            right += int(((logits(given).argmax(-1) == targets) | (targets < 0)).all(1).sum())
+    model.save_pretrained(options.output)
+    tokenizer.save_pretrained(options.output)
+    print(json.dumps(result | {"accuracy": right / len(test)}))
+
+
+if __name__ == "__main__":
+    main()
