@@ -43,7 +43,7 @@ interop: peers
 	"$(PEERS)/python" -B -m pytest -p no:cacheprovider -rP tests/interop
 
 quality: build
-	"$(TOOLKIT)" phase all --recipe bench/public.toml --artifacts "$(BUILD)/bench/artifacts" --only '[bcsw]*-*'
+	"$(TOOLKIT)" phase all --recipe recipes/public.toml --artifacts "$(BUILD)/bench/artifacts" $(foreach set,banking clinc snips wnut,--only '$(set)-*')
 	"$(TOOLKIT)" list --artifacts "$(BUILD)/bench/artifacts"
 
 bench: peers

@@ -1,6 +1,7 @@
 """On a GPU: the toolkit's losses against the CPU's, and its training speed beside PyTorch's (bf16, eager).
 
-It needs PyTorch and the binary, and no network. `make gpu-pack` packs it. With --small it proves itself on lavapipe.
+It needs PyTorch and the binary, and no network. `make gpu-pack` packs it.
+With --small it proves itself on lavapipe.
 """
 
 import argparse
@@ -36,8 +37,17 @@ class Shape:
 def weights(shape: Shape) -> dict[str, torch.Tensor]:
     width, inner, size = shape.hidden_size, shape.intermediate_size, shape.head_dim
     queries, keys = shape.num_attention_heads * size, shape.num_key_value_heads * size
-    layer = {"self_attn.q_proj": (queries, width), "self_attn.k_proj": (keys, width), "self_attn.v_proj": (keys, width)}
-    layer |= {"self_attn.o_proj": (width, queries), "mlp.gate_proj": (inner, width), "mlp.up_proj": (inner, width), "mlp.down_proj": (width, inner)}
+    layer = {
+        "self_attn.q_proj": (queries, width),
+        "self_attn.k_proj": (keys, width),
+        "self_attn.v_proj": (keys, width),
+    }
+    layer |= {
+        "self_attn.o_proj": (width, queries),
+        "mlp.gate_proj": (inner, width),
+        "mlp.up_proj": (inner, width),
+        "mlp.down_proj": (width, inner),
+    }
     norms = {"input_layernorm": width, "post_attention_layernorm": width}
     norms |= {"self_attn.q_norm": size, "self_attn.k_norm": size} if shape.model_type == "qwen3" else {}
     tensors = {"embed_tokens": torch.randn(shape.vocab_size, width) * 0.02, "norm": torch.ones(width)}
@@ -58,25 +68,43 @@ def write_base(folder: Path, shape: Shape, tensors: dict[str, torch.Tensor]) -> 
     (folder / "tokenizer.json").write_text(json.dumps({"pre_tokenizer": splitter, "model": model}))
     header, start = {}, 0
     for name, tensor in tensors.items():
-        header[f"model.{name}.weight"] = {"dtype": "F32", "shape": tensor.shape, "data_offsets": [start, start + tensor.nbytes]}
+        header[f"model.{name}.weight"] = {
+            "dtype": "F32",
+            "shape": tensor.shape,
+            "data_offsets": [start, start + tensor.nbytes],
+        }
         start += tensor.nbytes
     spelled = json.dumps(header).encode()
-    (folder / "model.safetensors").write_bytes(b"".join([struct.pack("<Q", len(spelled)), spelled, *(one.numpy().tobytes() for one in tensors.values())]))
+    (folder / "model.safetensors").write_bytes(
+        b"".join(
+            [struct.pack("<Q", len(spelled)), spelled, *(one.numpy().tobytes() for one in tensors.values())]
+        )
+    )
 
 
 def ours(toolkit: Path, folder: Path, steps: int, settings: str) -> tuple[dict[str, Any], dict[str, Any]]:
     """The history and the report of two epochs. The first compiles and tunes the kernels."""
     draw = random.Random(0)
     for name, count in [("train", steps * BATCH), ("validation", 1)]:
-        rows = ({"text": "".join(draw.choices(string.ascii_letters, k=TEXT_BYTES)), "label": draw.choice(LABELS)} for _ in range(count))
+        rows = (
+            {"text": "".join(draw.choices(string.ascii_letters, k=TEXT_BYTES)), "label": draw.choice(LABELS)}
+            for _ in range(count)
+        )
         (folder / name).write_text("".join(json.dumps(row) + "\n" for row in rows))
     (folder / "recipe.toml").write_text(
-        "tasks.t = { kind = 'classify', train = 'train', validation = 'validation' }\n[models.m]\ntask = 't'\nbase = 'base'\n"
-        f"formats = ['raw']\nvocabulary = 'full'\ntrain = {{ epochs = 2, batch_size = {BATCH}, learning_rate = 1e-4, {settings} }}"
+        "tasks.t = { kind = 'classify', train = 'train', validation = 'validation' }\n"
+        "[models.m]\ntask = 't'\nbase = 'base'\nformats = ['raw']\nvocabulary = 'full'\n"
+        f"train = {{ epochs = 2, batch_size = {BATCH}, learning_rate = 1e-4, {settings} }}"
     )
     command = [str(toolkit), "phase", "train", "--recipe", "recipe.toml", "--json"]
-    trained = Path(json.loads(subprocess.run(command, cwd=folder, stdout=subprocess.PIPE, check=True).stdout)["steps"][1]["path"])
-    return json.loads((trained / "history.json").read_text()), json.loads((trained / "report.json").read_text())
+    trained = Path(
+        json.loads(subprocess.run(command, cwd=folder, stdout=subprocess.PIPE, check=True).stdout)["steps"][
+            1
+        ]["path"]
+    )
+    return json.loads((trained / "history.json").read_text()), json.loads(
+        (trained / "report.json").read_text()
+    )
 
 
 def peer_rows_per_second(shape: Shape, tensors: dict[str, torch.Tensor], steps: int) -> float:
@@ -84,14 +112,22 @@ def peer_rows_per_second(shape: Shape, tensors: dict[str, torch.Tensor], steps: 
     device, length = "cuda" if torch.cuda.is_available() else "cpu", TEXT_BYTES + len("Text: \nAnswer:\n") + 1
     own = {name: tensor.to(device).requires_grad_() for name, tensor in tensors.items()}
     optimizer = torch.optim.AdamW(own.values(), 1e-4, fused=True)
-    angles = torch.outer(torch.arange(length), 1e4 ** -torch.arange(0, 1, 2 / shape.head_dim)).repeat(1, 2).to(device)
+    angles = (
+        torch.outer(torch.arange(length), 1e4 ** -torch.arange(0, 1, 2 / shape.head_dim))
+        .repeat(1, 2)
+        .to(device)
+    )
     cos, sin = angles.cos(), angles.sin()
 
     def norm(hidden: torch.Tensor, name: str) -> torch.Tensor:
-        return functional.rms_norm(hidden.float(), hidden.shape[-1:], own[name], 1e-6) if name in own else hidden
+        return (
+            functional.rms_norm(hidden.float(), hidden.shape[-1:], own[name], 1e-6) if name in own else hidden
+        )
 
     def heads(hidden: torch.Tensor, name: str) -> torch.Tensor:
-        split = norm(functional.linear(hidden, own[f"{name}_proj"]).unflatten(-1, (-1, shape.head_dim)), f"{name}_norm").transpose(1, 2)
+        split = norm(
+            functional.linear(hidden, own[f"{name}_proj"]).unflatten(-1, (-1, shape.head_dim)), f"{name}_norm"
+        ).transpose(1, 2)
         first, second = split.chunk(2, -1)
         return split if name.endswith("v") else split * cos + torch.cat([-second, first], -1) * sin
 
@@ -100,10 +136,16 @@ def peer_rows_per_second(shape: Shape, tensors: dict[str, torch.Tensor], steps: 
         for layer in (f"layers.{number}" for number in range(shape.num_hidden_layers)):
             normed = norm(hidden, f"{layer}.input_layernorm")
             queries, keys, values = (heads(normed, f"{layer}.self_attn.{which}") for which in "qkv")
-            mixed = functional.scaled_dot_product_attention(queries, keys, values, is_causal=True, enable_gqa=True)
-            hidden = hidden + functional.linear(mixed.transpose(1, 2).flatten(2), own[f"{layer}.self_attn.o_proj"])
+            mixed = functional.scaled_dot_product_attention(
+                queries, keys, values, is_causal=True, enable_gqa=True
+            )
+            hidden = hidden + functional.linear(
+                mixed.transpose(1, 2).flatten(2), own[f"{layer}.self_attn.o_proj"]
+            )
             normed = norm(hidden, f"{layer}.post_attention_layernorm")
-            gate, up = (functional.linear(normed, own[f"{layer}.mlp.{which}_proj"]) for which in ["gate", "up"])
+            gate, up = (
+                functional.linear(normed, own[f"{layer}.mlp.{which}_proj"]) for which in ["gate", "up"]
+            )
             hidden = hidden + functional.linear(functional.silu(gate) * up, own[f"{layer}.mlp.down_proj"])
         logits = functional.linear(norm(hidden[:, -2:], "norm"), own["embed_tokens"])
         return functional.cross_entropy(logits.flatten(0, 1), ids[:, -2:].flatten())
@@ -126,18 +168,26 @@ def main() -> None:
     parser.add_argument("toolkit", type=Path, nargs="?", default=Path(__file__).parent / "toolkit")
     parser.add_argument("--small", action="store_true")
     options = parser.parse_args()
-    shapes = {"SmolLM2-135M": Shape("llama", 576, 1536, 9, 3, 64), "Qwen3-0.6B": Shape("qwen3", 1024, 3072, 16, 8, 128)}
-    shapes, steps = ({"small": Shape("qwen3", 32, 64, 2, 1, 16, 1, 320)}, 2) if options.small else (shapes, 100)
+    shapes = {
+        "SmolLM2-135M": Shape("llama", 576, 1536, 9, 3, 64),
+        "Qwen3-0.6B": Shape("qwen3", 1024, 3072, 16, 8, 128),
+    }
+    shapes, steps = (
+        ({"small": Shape("qwen3", 32, 64, 2, 1, 16, 1, 320)}, 2) if options.small else (shapes, 100)
+    )
     for name, shape in shapes.items():
         with tempfile.TemporaryDirectory() as scratch:
             folder, tensors, toolkit = Path(scratch), weights(shape), options.toolkit.resolve()
             write_base(folder / "base", shape, tensors)
-            (cpu, _), (gpu, _) = (ours(toolkit, folder, 2, f"device = '{device}'") for device in ["cpu", "gpu"])
+            (cpu, _), (gpu, _) = (
+                ours(toolkit, folder, 2, f"device = '{device}'") for device in ["cpu", "gpu"]
+            )
             gap = max(abs(a - b) / a for a, b in zip(cpu["losses"], gpu["losses"], strict=True))
             history, report = ours(toolkit, folder, steps, "device = 'gpu', seed = 1")
             speed, peer = steps * BATCH / history["seconds"][1], peer_rows_per_second(shape, tensors, steps)
             where = torch.cuda.get_device_name() if torch.cuda.is_available() else "the CPU"
-            print(f"{name}, {shape.num_hidden_layers} layers, on {report['device']} in {report['precision']}: losses within {gap:.1e} of the CPU's")
+            print(f"{name}, {shape.num_hidden_layers} layers, on {report['device']} in {report['precision']}")
+            print(f"  losses within {gap:.1e} of the CPU's")
             print(f"  {speed:.0f} rows/s, against PyTorch's {peer:.0f} on {where}", flush=True)
             assert gap < (2e-3 if report["precision"] == "f32" else 2e-2), "the GPU computes something else"
 

@@ -17,7 +17,9 @@ class WithCache(torch.nn.Module):
         super().__init__()
         self.model = model
 
-    def forward(self, ids: torch.Tensor, mask: torch.Tensor, positions: torch.Tensor, past: list[torch.Tensor]) -> Any:
+    def forward(
+        self, ids: torch.Tensor, mask: torch.Tensor, positions: torch.Tensor, past: list[torch.Tensor]
+    ) -> Any:
         cache = DynamicCache()
         for layer in range(len(past) // 2):
             cache.update(past[2 * layer], past[2 * layer + 1], layer)
@@ -26,11 +28,21 @@ class WithCache(torch.nn.Module):
 
 
 def to_onnx(model: Any, example: tuple[Any, ...], shapes: Any, names: list[str], folder: Path) -> None:
-    torch.onnx.export(model.eval(), example, folder / "float.onnx", input_names=names, dynamic_shapes=shapes, external_data=False, verbose=False)
+    torch.onnx.export(
+        model.eval(),
+        example,
+        folder / "float.onnx",
+        input_names=names,
+        dynamic_shapes=shapes,
+        external_data=False,
+        verbose=False,
+    )
     # The quantizer infers the shapes again, and stumbles over those that the exporter left.
     graph = onnx.load(folder / "float.onnx")
     del graph.graph.value_info[:]
-    quantize_dynamic(graph, folder / "model.onnx", per_channel=True, reduce_range=True, weight_type=QuantType.QInt8)
+    quantize_dynamic(
+        graph, folder / "model.onnx", per_channel=True, reduce_range=True, weight_type=QuantType.QInt8
+    )
 
 
 def to_gguf(model: Any, folder: Path) -> None:
@@ -44,18 +56,28 @@ def to_gguf(model: Any, folder: Path) -> None:
     writer.add_layer_norm_rms_eps(config.rms_norm_eps)
     writer.add_rope_freq_base(config.rope_parameters["rope_theta"])
     tokenizer = json.loads((folder / "tokenizer.json").read_text())
-    tokens, control = sorted(tokenizer["model"]["vocab"].items(), key=lambda entry: entry[1]), len(tokenizer["added_tokens"])
+    tokens, control = (
+        sorted(tokenizer["model"]["vocab"].items(), key=lambda entry: entry[1]),
+        len(tokenizer["added_tokens"]),
+    )
     writer.add_tokenizer_model("gpt2")
     writer.add_tokenizer_pre("smollm")
     writer.add_token_list([text for text, _ in tokens])
     writer.add_token_types([3 if number < control else 1 for _, number in tokens])
     writer.add_token_merges([" ".join(merge) for merge in tokenizer["model"]["merges"]])
     writer.add_eos_token_id(config.eos_token_id)
-    names, q8 = gguf.get_tensor_name_map(gguf.MODEL_ARCH.LLAMA, config.num_hidden_layers), gguf.GGMLQuantizationType.Q8_0
+    names, q8 = (
+        gguf.get_tensor_name_map(gguf.MODEL_ARCH.LLAMA, config.num_hidden_layers),
+        gguf.GGMLQuantizationType.Q8_0,
+    )
     for name, parameter in model.named_parameters():
         weight, target = parameter.detach().numpy(), str(names.get_name(name, [".weight"]))
         if "q_proj" in name or "k_proj" in name:
-            weight = weight.reshape(-1, 2, config.head_dim // 2, weight.shape[1]).swapaxes(1, 2).reshape(weight.shape)
+            weight = (
+                weight.reshape(-1, 2, config.head_dim // 2, weight.shape[1])
+                .swapaxes(1, 2)
+                .reshape(weight.shape)
+            )
         if weight.ndim == 1:
             writer.add_tensor(target, weight)
         else:
@@ -69,7 +91,9 @@ def main(head: str, folder: Path) -> None:
     ids, free = torch.ones((1, 5), dtype=torch.int64), torch.export.Dim.DYNAMIC
     if head == "label":
         model = AutoModelForSequenceClassification.from_pretrained(folder)
-        return to_onnx(model, (ids, ids.clone()), ({1: free}, {1: free}), ["input_ids", "attention_mask"], folder)
+        return to_onnx(
+            model, (ids, ids.clone()), ({1: free}, {1: free}), ["input_ids", "attention_mask"], folder
+        )
     model = AutoModelForCausalLM.from_pretrained(folder, attn_implementation="eager")
     to_gguf(model, folder)
     # A tied head would stay in float. As a matrix of its own, with other bytes, it is quantized.
@@ -79,7 +103,11 @@ def main(head: str, folder: Path) -> None:
     names = ["input_ids", "attention_mask", "position_ids", *(f"past{number}" for number in range(4))]
     to_onnx(WithCache(model), example, ({1: free}, {1: free}, {1: free}, [{2: free}] * 4), names, folder)
     graph = onnx.load(folder / "model.onnx").graph
-    left = [one.name for one in graph.initializer if one.data_type == onnx.TensorProto.FLOAT and len(one.raw_data) > 1 << 20]
+    left = [
+        one.name
+        for one in graph.initializer
+        if one.data_type == onnx.TensorProto.FLOAT and len(one.raw_data) > 1 << 20
+    ]
     assert not left, f"{left} were not quantized, which would be unfair to the peer"
 
 

@@ -1,4 +1,4 @@
-"""The peer's ONNX file on one thread, without PyTorch: a line of text in, and its milliseconds and answer out."""
+"""The peer's ONNX file on one thread, without PyTorch: a text in, its milliseconds and answer out."""
 
 import json
 import sys
@@ -16,7 +16,10 @@ def main(folder: Path) -> None:
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = 1
     session = onnxruntime.InferenceSession(folder / "model.onnx", options)
-    tokenizer, config = Tokenizer.from_file(str(folder / "tokenizer.json")), json.loads((folder / "config.json").read_text())
+    tokenizer, config = (
+        Tokenizer.from_file(str(folder / "tokenizer.json")),
+        json.loads((folder / "config.json").read_text()),
+    )
     tokenizer.no_padding()
     caches = session.get_inputs()[3:]
 
@@ -31,8 +34,14 @@ def main(folder: Path) -> None:
         written: list[int] = []
         while len(written) < 24:
             positions, seen = np.arange(seen, seen + len(ids))[None], seen + len(ids)
-            given = {"input_ids": np.array([ids]), "attention_mask": np.ones((1, seen), np.int64), "position_ids": positions}
-            logits, *past = session.run(None, given | {port.name: held for port, held in zip(caches, past, strict=True)})
+            given = {
+                "input_ids": np.array([ids]),
+                "attention_mask": np.ones((1, seen), np.int64),
+                "position_ids": positions,
+            }
+            logits, *past = session.run(
+                None, given | {port.name: held for port, held in zip(caches, past, strict=True)}
+            )
             ids = [int(logits[0, -1].argmax())]
             if ids == [config["eos_token_id"]]:
                 break

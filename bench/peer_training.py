@@ -1,4 +1,4 @@
-"""One epoch in Transformers, with batches sorted by length and fused AdamW. Prints its time, memory and accuracy."""
+"""One epoch in Transformers, with sorted batches and fused AdamW. Prints its time, memory and accuracy."""
 
 import argparse
 import json
@@ -16,7 +16,7 @@ Example = tuple[list[int], list[int]]
 
 
 def generator(trimmed: Path | None) -> tuple[Any, Any]:
-    """`trimmed` is a model of ours, whose vocabulary the peer is then given, one token for each label included."""
+    """`trimmed` is a model of ours. The peer is given its vocabulary, with one token for each label."""
     tokenizer = AutoTokenizer.from_pretrained(DECODER)
     model = AutoModelForCausalLM.from_pretrained(DECODER, dtype=torch.float32, num_hidden_layers=2)
     if trimmed:
@@ -68,22 +68,32 @@ def main() -> None:
         return prompt + answer[:-1], [-100] * (len(prompt) - 1) + answer
 
     def logits(given: dict[str, torch.Tensor]) -> torch.Tensor:
-        found: torch.Tensor = model(**given, use_cache=False).logits if generates else model(**given).logits[:, None]
+        found: torch.Tensor = (
+            model(**given, use_cache=False).logits if generates else model(**given).logits[:, None]
+        )
         return found
 
     began, shuffle = time.perf_counter(), random.Random(0).shuffle
     examples = [example(row) for row in train]
     shuffle(examples)
-    pools = [sorted(examples[at : at + 1600], key=lambda one: len(one[0])) for at in range(0, len(examples), 1600)]
+    pools = [
+        sorted(examples[at : at + 1600], key=lambda one: len(one[0])) for at in range(0, len(examples), 1600)
+    ]
     batches = [pool[at : at + 32] for pool in pools for at in range(0, len(pool), 32)]
     shuffle(batches)
-    optimizer = torch.optim.AdamW(model.parameters(), 1e-3 if generates else 3e-4, weight_decay=0.01, fused=True)
+    optimizer = torch.optim.AdamW(
+        model.parameters(), 1e-3 if generates else 3e-4, weight_decay=0.01, fused=True
+    )
     steps, warmup = len(batches), len(batches) * 6 // 100
-    schedule = torch.optim.lr_scheduler.LambdaLR(optimizer, lambda at: min((at + 1) / warmup, (steps - at) / (steps - warmup)))
+    schedule = torch.optim.lr_scheduler.LambdaLR(
+        optimizer, lambda at: min((at + 1) / warmup, (steps - at) / (steps - warmup))
+    )
     model.train()
     for given, targets in map(inputs, batches):
         smoothing = 0.0 if generates else 0.1
-        torch.nn.functional.cross_entropy(logits(given).flatten(0, 1), targets.flatten(), label_smoothing=smoothing).backward()
+        torch.nn.functional.cross_entropy(
+            logits(given).flatten(0, 1), targets.flatten(), label_smoothing=smoothing
+        ).backward()
         torch.nn.utils.clip_grad_norm_(model.parameters(), 1.0)
         optimizer.step()
         schedule.step()

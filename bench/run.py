@@ -1,4 +1,4 @@
-"""The toolkit beside the usual Python chain on Banking77, in one run. `make bench` starts it; run nothing else."""
+"""The toolkit beside the usual Python chain on Banking77, in one run. `make bench` starts it."""
 
 import json
 import os
@@ -15,12 +15,21 @@ import numpy as np
 from shared import peak_rss_mib
 
 HERE, WORK = Path(__file__).parent, Path(os.environ["BUILD"]) / "bench"
-TOOLKIT = [os.environ["TOOLKIT"], "--json", "--artifacts", str(WORK / "artifacts"), "--recipe", str(HERE / "public.toml")]
+TOOLKIT = [
+    os.environ["TOOLKIT"],
+    "--json",
+    "--artifacts",
+    str(WORK / "artifacts"),
+    "--recipe",
+    str(HERE.parent / "recipes/public.toml"),
+]
 Figures = dict[str, float]
 
 
 def run(*command: object) -> str:
-    return subprocess.run([str(word) for word in command], stdout=subprocess.PIPE, text=True, check=True).stdout
+    return subprocess.run(
+        [str(word) for word in command], stdout=subprocess.PIPE, text=True, check=True
+    ).stdout
 
 
 def folders(output: str) -> dict[str, Path]:
@@ -55,26 +64,38 @@ def peak_gflops() -> float:
 
 
 def useful_gflop(steps: dict[str, Path]) -> float:
-    """Three passes of the products that an epoch cannot do without: the last layer runs only where it is read."""
+    """Three passes of the products that an epoch needs: the last layer runs only where it is read."""
     from tokenizers import Tokenizer
 
     model = steps["train"] / "model"
-    config, tokenizer = json.loads((model / "config.json").read_text()), Tokenizer.from_file(str(model / "tokenizer.json"))
+    config, tokenizer = (
+        json.loads((model / "config.json").read_text()),
+        Tokenizer.from_file(str(model / "tokenizer.json")),
+    )
     texts = [row["text"] for row in json.loads((steps["prepare"] / "train.json").read_text())]
     width, inner, depth = config["hidden_size"], config["intermediate_size"], config["num_hidden_layers"]
     if config["model_type"] == "llama":
         tokens = sum(len(tokenizer.encode(f" {text}\nAnswer:\n")) + 1 for text in texts)
-        qkv, rest = width * (width + 2 * config["num_key_value_heads"] * config["head_dim"]), width * (width + 3 * inner)
+        qkv, rest = (
+            width * (width + 2 * config["num_key_value_heads"] * config["head_dim"]),
+            width * (width + 3 * inner),
+        )
         read = 2 * (rest + width * config["vocab_size"])
     else:
-        tokens, qkv, rest = sum(len(tokenizer.encode(text)) for text in texts), 3 * width**2, width * (width + 2 * inner)
+        tokens, qkv, rest = (
+            sum(len(tokenizer.encode(text)) for text in texts),
+            3 * width**2,
+            width * (width + 2 * inner),
+        )
         read = rest
     return float(6 * (tokens * (depth * qkv + (depth - 1) * rest) + len(texts) * read) / 1e9)
 
 
 def peer_serving(command: list[object], rows: list[dict[str, Any]], size: int) -> Figures:
     began, answers = time.perf_counter(), []
-    with subprocess.Popen([str(word) for word in command], stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as process:
+    with subprocess.Popen(
+        [str(word) for word in command], stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True
+    ) as process:
         assert process.stdin and process.stdout
         for row in rows:
             print(row["text"], file=process.stdin, flush=True)
@@ -84,7 +105,13 @@ def peer_serving(command: list[object], rows: list[dict[str, Any]], size: int) -
         rss = peak_rss_mib(process.pid)
     right = sum(answer == row["label"] for (_, answer), row in zip(answers, rows, strict=True))
     latency = statistics.median(float(ms) for ms, _ in answers[6:])
-    return {"accuracy": right / len(rows), "size_MiB": size / 2**20, "latency_p50": latency, "rss_MiB": rss, "cold_ms": cold_ms}
+    return {
+        "accuracy": right / len(rows),
+        "size_MiB": size / 2**20,
+        "latency_p50": latency,
+        "rss_MiB": rss,
+        "cold_ms": cold_ms,
+    }
 
 
 def our_serving(artifact: str) -> Figures:
@@ -98,7 +125,15 @@ def llama_peer() -> Path:
     """Links the client with the libraries that cargo built."""
     builds = Path(os.environ["TOOLKIT"]).parent.glob("build/llama-cpp-sys-2-*/out/lib*/libllama.a")
     libraries = max(builds, key=lambda path: path.stat().st_mtime).parent
-    flags = [f"-I{libraries.parent}/include", f"-L{libraries}", "-lllama", "-lggml", "-lggml-cpu", "-lggml-base", "-pthread"]
+    flags = [
+        f"-I{libraries.parent}/include",
+        f"-L{libraries}",
+        "-lllama",
+        "-lggml",
+        "-lggml-cpu",
+        "-lggml-base",
+        "-pthread",
+    ]
     run("c++", "-O2", HERE / "peer_llama.cpp", "-o", WORK / "peer_llama", *flags)
     return WORK / "peer_llama"
 
@@ -110,17 +145,27 @@ def tell(title: str, ours: Figures, peer: Figures) -> None:
 
 
 def main() -> None:
-    os.environ |= {"ORT_DISABLE_TELEMETRY": "1", "TRANSFORMERS_VERBOSITY": "error", "HF_HUB_DISABLE_PROGRESS_BARS": "1"}
+    os.environ |= {
+        "ORT_DISABLE_TELEMETRY": "1",
+        "TRANSFORMERS_VERBOSITY": "error",
+        "HF_HUB_DISABLE_PROGRESS_BARS": "1",
+    }
     WORK.mkdir(parents=True, exist_ok=True)
     run(*TOOLKIT, "phase", "train", "--only", "banking-auto")
     python, peak = sys.executable, peak_gflops()
     for head in ["generate", "label"]:
         ours, steps = our_epoch(f"epoch-{head}")
-        peers = {head: []} | ({"trimmed": ["--trimmed", steps["train"] / "model"]} if head == "generate" else {})
+        peers = {head: []} | (
+            {"trimmed": ["--trimmed", steps["train"] / "model"]} if head == "generate" else {}
+        )
         for name, more in peers.items():
-            peer = json.loads(run(python, HERE / "peer_training.py", head, steps["prepare"], WORK / name, *more))
+            peer = json.loads(
+                run(python, HERE / "peer_training.py", head, steps["prepare"], WORK / name, *more)
+            )
             tell(f"One epoch, {name}", ours, peer)
-        print(f"{useful_gflop(steps) / ours['seconds'] / peak:.0%} of the measured peak of {peak:.0f} GFLOP/s")
+        print(
+            f"{useful_gflop(steps) / ours['seconds'] / peak:.0%} of the measured peak of {peak:.0f} GFLOP/s"
+        )
         run(python, HERE / "peer_export.py", head, WORK / head)
 
     test = random.Random(0).sample(json.loads((steps["prepare"] / "test.json").read_text())["rows"], 1000)

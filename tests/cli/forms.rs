@@ -179,9 +179,9 @@ fn a_spreadsheet_becomes_a_staged_model_in_two_commands() {
     project.ok("phase all --recipe new/recipes/default.toml --set models.tickets-small={base='../../base',train={device='cpu'}}");
     assert_eq!(project.ok("score tickets-small.onnx-int8 new/Tickets.csv").json()["metrics"]["rows"], 240);
     for input in [
-        "my rug slow\n\n[1] my lamp, money\n",
-        "What they wrote\nmy rug slow\n\"my lamp, money\"\n",
-        r#"[{"text": "my rug slow"}, {"tokens": ["money"]}]"#,
+        "my rug from Oslo slow 1\n\n[please money parcel 8]\n",
+        "What they wrote\nmy rug from Oslo slow 1\n\"please money parcel 8,\"\n",
+        r#"[{"text": "my rug from Oslo slow 1"}, {"tokens": ["please", "money", "parcel", "8"]}]"#,
     ] {
         let labels: Value = project
             .feed("predict tickets-small.gguf-q8_0", input)

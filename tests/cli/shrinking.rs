@@ -92,7 +92,7 @@ fn frozen_layers_stay_as_they_are_and_lora_is_merged() {
         )
     };
     let (start, _) = tensors("epochs=0");
-    for (set, changed) in [("freeze=1", [false, true, true]), ("lora=8,micro_batch=64", [true, true, false])]
+    for (set, changed) in [("freeze=1", [false, true, true]), ("lora=8,micro_batch=64,epochs=12", [true, true, false])]
     {
         let (found, report) = tensors(set);
         assert_eq!([0, 1, 2].map(|at| found[at] != start[at]), changed, "{set}");

@@ -1,12 +1,14 @@
-"""The staged files in stock llama-server and in Python's onnxruntime, with none of our code between."""
+"""The staged files in stock llama-server, Python's onnxruntime and transformers.js."""
 
 import json
 import os
+import shutil
 import socket
 import subprocess
 import time
 import urllib.request
 from contextlib import contextmanager
+from pathlib import Path
 
 import numpy as np
 import onnx
@@ -14,9 +16,10 @@ import onnxruntime
 import pytest
 from tokenizers import Tokenizer
 
-from conftest import conda_package, example_rows, toolkit
+from conftest import BUILD, conda_package, example_rows, toolkit
 
 ROWS = example_rows("test")
+TRANSFORMERS_JS = "@huggingface/transformers@4.3.2"
 
 
 def our_answers(bundle):
@@ -32,7 +35,7 @@ def parsed(output):
 
 
 @contextmanager
-def llama_server(model):
+def llama_server(model, *options):
     program = (
         os.environ.get("LLAMA_SERVER") or conda_package("llama-cpp", "llama.cpp=*=cpu*") / "bin/llama-server"
     )
@@ -47,7 +50,9 @@ def llama_server(model):
         )
         return json.load(opener.open(request, timeout=60))
 
-    with subprocess.Popen([program, "-m", model, "--port", str(port)], stderr=subprocess.DEVNULL) as server:
+    with subprocess.Popen(
+        [program, "-m", model, *options, "--port", str(port)], stderr=subprocess.DEVNULL
+    ) as server:
         try:
             for _ in range(300):
                 try:
@@ -69,6 +74,45 @@ def test_llama_server_answers_a_chat_message_with_the_right_label(staged):
     right = sum(label == row["label"] for label, row in zip(labels, ROWS, strict=True))
     print(f"llama-server: {right} of {len(ROWS)} right")
     assert right / len(ROWS) >= 0.9
+
+
+def test_the_cards_grammar_holds_llama_server_to_known_fields(staged):
+    bundle = staged["details-4l.gguf-q8_0"]
+    grammar = (bundle / "README.md").read_text().split("```gbnf\n")[1].split("```")[0]
+    with llama_server(bundle / "model-q8_0.gguf") as call:
+        asked = ({"messages": [{"role": "user", "content": row["text"]}], "grammar": grammar} for row in ROWS)
+        replies = [call("/v1/chat/completions", body)["choices"][0]["message"]["content"] for body in asked]
+    fields = [json.loads(reply) for reply in replies]
+    assert {name for one in fields for name in one} == {"order", "product", "city", "date"}
+    assert sum(one == row["fields"] for one, row in zip(fields, ROWS, strict=True)) / len(ROWS) >= 0.7
+
+
+@pytest.mark.parametrize("task", ["text-classification", "token-classification", "text-generation"])
+def test_transformers_js_runs_the_bundle_as_it_is(staged, heads, task):
+    home = BUILD / "transformers-js"
+    if not (home / "node_modules").exists():
+        subprocess.run(["npm", "install", "--ignore-scripts", "--prefix", home, TRANSFORMERS_JS], check=True)
+    script = shutil.copy(Path(__file__).parent / "transformers.mjs", home)
+    name = {"text-classification": "label", "token-classification": "spans"}.get(task, "intent-2l")
+    bundle, texts = (staged | heads)[f"{name}.onnx-int8"], [row["text"] for row in ROWS]
+    inputs = [[{"role": "user", "content": text}] for text in texts] if task == "text-generation" else texts
+    output = subprocess.run(
+        ["node", script, task, bundle],
+        input=json.dumps(inputs),
+        stdout=subprocess.PIPE,
+        text=True,
+        check=True,
+    ).stdout
+    same = 0
+    for ours, theirs in zip(our_answers(bundle), json.loads(output), strict=True):
+        if task == "token-classification":
+            same += set(ours) == {
+                token["entity"][2:] for token in theirs if not token["word"].startswith("##")
+            }
+        else:
+            same += ours == (theirs[0].get("label") or theirs[0]["generated_text"][-1]["content"])
+    print(f"{task}: transformers.js gives our answer on {same} of {len(ROWS)} rows")
+    assert same / len(ROWS) >= 0.95
 
 
 def generate(session, ids, eos, limit):

@@ -1,4 +1,4 @@
-"""Logits and training losses against Transformers and PyTorch, and the Vulkan path against the CPU."""
+"""The real SmolLM2's logits and training losses against Transformers and PyTorch."""
 
 import json
 import math
@@ -7,18 +7,11 @@ import pytest
 import torch
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
-from conftest import BASE, BUILD, REPOSITORY, conda_package, example_rows, phase, toolkit
+from conftest import BASE, BUILD, REPOSITORY, example_rows, phase, toolkit, write_project
 
 LAYERS = [0, 1, 16, 17]
 STEPS = 6
-RECIPE = f"""
-[tasks.t]
-kind = "classify"
-train = "../rows.jsonl"
-validation = "../rows.jsonl"
-
-[models.m]
-task = "t"
+MODEL = f"""
 base = "{BASE}"
 layers = {LAYERS}
 formats = ["chat"]
@@ -40,21 +33,13 @@ ROWS = example_rows("train")[:16]
 def project(tmp_path_factory):
     """One batch holds every row, so an epoch is a step."""
     folder = tmp_path_factory.mktemp("project")
-    (folder / "recipes").mkdir()
-    (folder / "recipes/default.toml").write_text(RECIPE)
-    (folder / "rows.jsonl").write_text("".join(json.dumps(row) + "\n" for row in ROWS))
+    write_project(folder, "classify", ROWS, MODEL)
     return folder
 
 
 def chat_ids(tokenizer, text):
     messages = [{"role": "user", "content": text}]
     return tokenizer.apply_chat_template(messages, add_generation_prompt=True, return_dict=True)["input_ids"]
-
-
-def our_training(project, *settings, env=None):
-    folder = phase(project, "train", f"models.m.train.epochs={STEPS}", *settings, env=env)["train m"]
-    losses = json.loads((folder / "history.json").read_text())["losses"]
-    return losses, json.loads((folder / "report.json").read_text())["device"]
 
 
 @pytest.mark.parametrize(
@@ -78,6 +63,7 @@ def test_logits_match_the_base_cut_by_transformers(project, export, tolerance):
 
 
 def test_training_losses_match_pytorch(project):
+    """Both start from a cut with its vocabulary trimmed, which is then a base like any other."""
     start = phase(project, "train")["train m"] / "model"
     model, tokenizer = AutoModelForCausalLM.from_pretrained(start), AutoTokenizer.from_pretrained(start)
     prompts = [chat_ids(tokenizer, row["text"]) for row in ROWS]
@@ -106,21 +92,10 @@ def test_training_losses_match_pytorch(project):
         optimizer.zero_grad()
         expected.append(loss.item())
 
-    losses, _ = our_training(project)
+    whole = f"models.m={{base='{start}', layers=[0, 1, 2, 3], vocabulary='full', train.epochs={STEPS}}}"
+    losses = json.loads((phase(project, "train", whole)["train m"] / "history.json").read_text())["losses"]
     print(f"losses {losses}\nPyTorch {expected}")
     assert losses == pytest.approx(expected, rel=1e-3)
-
-
-def test_vulkan_matches_the_cpu_and_auto_leaves_a_software_adapter_alone(project):
-    prefix = conda_package("lavapipe", "mesa-lavapipe")
-    env = {"VK_ICD_FILENAMES": str(next(prefix.glob("share/vulkan/icd.d/lvp*.json")))}
-    small = ["models.m.layers=[0, 17]", "models.m.vocabulary_budget=0"]
-    on_cpu, device = our_training(project, *small, "models.m.train.device=auto", env=env)
-    assert device.startswith("cpu")
-    on_vulkan, device = our_training(project, *small, "models.m.train.device=gpu", env=env)
-    print(f"{device} {on_vulkan}\ncpu {on_cpu}")
-    assert "llvmpipe" in device
-    assert on_vulkan == pytest.approx(on_cpu, rel=1e-3)
 
 
 def test_the_trained_model_answers_in_transformers(staged):
