@@ -155,7 +155,7 @@ def main() -> None:
     python, peak = sys.executable, peak_gflops()
     for head in ["generate", "label"]:
         ours, steps = our_epoch(f"epoch-{head}")
-        peers = {head: []} | (
+        peers: dict[str, list[object]] = {head: []} | (
             {"trimmed": ["--trimmed", steps["train"] / "model"]} if head == "generate" else {}
         )
         for name, more in peers.items():
