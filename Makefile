@@ -7,7 +7,7 @@ CARGO = env cargo
 PEERS = $(BUILD)/peers/bin
 RELEASE = toolkit-$(shell sed -n 's/^version = "\(.*\)"/\1/p' Cargo.toml)-$(shell uname -s)-$(shell uname -m)
 
-.PHONY: run test test-gpu test-slurm build install lint interop peers quality bench gpu-pack dist schemas setup
+.PHONY: run test test-gpu test-slurm build install lint interop peers quality bench bench-scaling gpu-pack dist schemas setup
 
 run: build
 	"$(TOOLKIT)" phase all
@@ -48,6 +48,9 @@ quality: build
 
 bench: peers
 	"$(PEERS)/python" -B bench/run.py
+
+bench-scaling: build
+	python3 -B bench/scaling.py
 
 gpu-pack: build
 	mkdir -p dist/gpu

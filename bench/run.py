@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from shared import peak_rss_mib
+from shared import peak_of, peak_rss_mib
 
 HERE, WORK = Path(__file__).parent, Path(os.environ["BUILD"]) / "bench"
 TOOLKIT = [
@@ -38,12 +38,7 @@ def folders(output: str) -> dict[str, Path]:
 
 def our_epoch(model: str) -> tuple[Figures, dict[str, Path]]:
     """The epoch's time includes tokenizing, as the peer's does, and validation, which the peer's does not."""
-    command = [*TOOLKIT, "phase", "train", "--force", "--threads", "2", "--only", model]
-    with subprocess.Popen(command, stdout=subprocess.DEVNULL) as process:
-        peak = 0.0
-        while process.poll() is None:
-            peak = max(peak, peak_rss_mib(process.pid))
-            time.sleep(0.2)
+    peak = peak_of([*TOOLKIT, "phase", "train", "--force", "--threads", 2, "--only", model])
     steps = folders(run(*TOOLKIT, "phase", "evaluate", "--only", model))
     accuracy = next(iter(json.loads((steps["evaluate"] / "metrics.json").read_text()).values()))["accuracy"]
     seconds = json.loads((steps["train"] / "history.json").read_text())["seconds"][0]
@@ -182,6 +177,8 @@ def main() -> None:
     ]
     for artifact, command, size in peers_served:
         tell(artifact, our_serving(artifact), peer_serving(command, rows, size))
+    bundle = json.loads(run(*TOOLKIT, "show", "banking-auto.onnx-int8"))["path"]
+    print(run(python, HERE / "serving.py", bundle, WORK / "rows.jsonl"))
 
 
 if __name__ == "__main__":

@@ -7,6 +7,7 @@ mod engine;
 pub mod family;
 mod layout;
 pub mod location;
+mod narrow;
 pub mod ops;
 pub mod probe;
 mod trained;
@@ -17,6 +18,7 @@ pub use architecture::{Architecture, Layer, Output, Part, Pooling, Role, RopeSca
 pub use dropout::Dropout;
 pub use engine::BurnEngine;
 pub use layout::Sequence;
+pub use narrow::narrow;
 pub use trained::Model;
 pub use transformer::{Pass, Tensors, Transformer};
 pub use weights::{Matrix, TensorFile, Weights, write_tensors};

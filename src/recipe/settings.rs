@@ -201,6 +201,9 @@ pub struct ModelSettings {
     /// In a search, the model whose trained weights stand in for the base.
     #[serde(skip)]
     pub parent: Option<String>,
+    /// In a search, whether half of the parent's MLP neurons are left out.
+    #[serde(skip)]
+    pub halved: bool,
     /// Values to try. Each combination becomes a model of its own.
     #[serde(default, skip_serializing)]
     #[expect(dead_code, reason = "it is expanded before the keys are read, and stands here for the schema")]

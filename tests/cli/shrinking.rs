@@ -27,10 +27,10 @@ fn a_student_learns_unlabelled_texts_from_its_teacher() {
 
 #[test]
 fn the_search_takes_the_smallest_that_passes_never_reads_the_test_set_and_keeps_its_candidates() {
-    for family in ["bert", "llama"] {
+    for (family, smallest) in [("bert", "tiny~1l-quarter-v0"), ("llama", "tiny~1l-v0")] {
         let project = Project::on(family);
         project.edit_recipe("layers = [0, 2]", "layers = 'auto'\ntolerance = 0.1\nvocabulary_budget = 24");
-        let run = project.ok("phase all").says("the smallest that passes is tiny~1l-v0");
+        let run = project.ok("phase all").says(&format!("the smallest that passes is {smallest}"));
         let search = read_json(run.folder("train tiny").join("report.json"))["search"].take();
         let shown = project.ok("show tiny.onnx-int8").json();
         assert!(
@@ -44,7 +44,7 @@ fn the_search_takes_the_smallest_that_passes_never_reads_the_test_set_and_keeps_
         let run = project
             .run("phase all --set tasks.intent.gates.size_MiB.max=0.01")
             .exits(1)
-            .says("the nearest miss is tiny~1l-v0");
+            .says(&format!("the nearest miss is {smallest}"));
         assert!(!run.stderr.contains("epoch"), "{}", run.stderr);
     }
 }
@@ -92,7 +92,8 @@ fn frozen_layers_stay_as_they_are_and_lora_is_merged() {
         )
     };
     let (start, _) = tensors("epochs=0");
-    for (set, changed) in [("freeze=1", [false, true, true]), ("lora=8,micro_batch=64,epochs=12", [true, true, false])]
+    for (set, changed) in
+        [("freeze=1", [false, true, true]), ("lora=8,micro_batch=64,epochs=12", [true, true, false])]
     {
         let (found, report) = tensors(set);
         assert_eq!([0, 1, 2].map(|at| found[at] != start[at]), changed, "{set}");

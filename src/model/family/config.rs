@@ -165,6 +165,7 @@ pub fn to_json(architecture: &Architecture, tokens: &[(&str, Option<usize>)]) ->
     json["architectures"] = json!([format!("{}{class}", family.class)]);
     json["vocab_size"] = architecture.vocab_size.into();
     json[family.keys.layers] = architecture.layers.len().into();
+    json[family.keys.intermediate_size] = architecture.intermediate_size.into();
     json["max_position_embeddings"] = (architecture.position_offset + architecture.positions).into();
     json["dtype"] = "float32".into();
     (family.write)(architecture, &mut json);

@@ -22,7 +22,12 @@ pub fn choose(
     let texts: Vec<Vec<u32>> = rows.map(|row| task.tokenizer.encode(&row.text)).collect::<Result<_>>()?;
     let copies = task.spec.head == Head::Generate
         && matches!(&task.spec.schema, Schema::Fields { fields } if fields.iter().any(|rule| rule.values != Values::Free));
-    let mut cuts = candidates(&probe::layers(&start.base, &texts)?, count, copies);
+    let mut findings = probe::layers(&start.base, &texts)?;
+    // A decoder's last layers turn what the others found into a token. That wins a brief trial, and loses in the end.
+    if start.base.architecture.family.decoder {
+        findings.truncate((findings.len() - findings.len() / 4).max(count));
+    }
+    let mut cuts = candidates(&findings, count, copies);
     if cuts.len() == 1 {
         return Ok(cuts.remove(0));
     }

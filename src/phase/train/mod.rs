@@ -140,8 +140,14 @@ impl Train<'_> {
         let (rows_cut, device) = (self.warn_of_rows(&start), device::choose(given.device, given.precision)?);
         let validation = context.read::<Gold>(&self.prepared(), prepare::VALIDATION)?.rows;
         let training = |layers: &[usize]| {
-            let (architecture, layers, start) =
+            let (mut architecture, layers, start) =
                 (start.base.shape(layers, &start.output), layers.to_vec(), &start);
+            if self.model.halved {
+                // Quantized blocks hold 32 values of a row.
+                architecture.intermediate_size = (architecture.intermediate_size / 2)
+                    .next_multiple_of(32)
+                    .min(architecture.intermediate_size);
+            }
             Training {
                 name,
                 task: &start.task,
@@ -263,6 +269,7 @@ impl Step for Train<'_> {
             .with("the validation rows", context.digest(&self.prepared(), prepare::VALIDATION))
             .with("base", base.map(|(_, revision)| revision))
             .with("layers", &model.layers)
+            .with("halved", model.halved.then_some(true))
             .with("head", model.head)
             .with("labels", &model.labels)
             .with("formats", &model.formats)

@@ -196,6 +196,19 @@ impl Train<'_> {
             } = depth;
         }
 
+        // Narrower MLPs fill the gap between that depth and the next.
+        let shallowest = search.candidates.iter().rfind(|one| one.keeps_quality);
+        let mut parent = shallowest.unwrap_or(&full).name.clone();
+        for part in ["half", "quarter"].into_iter().filter(|_| head != Head::Generate) {
+            let (teacher, halved) = (Some(full.name.clone()), true);
+            let student =
+                ModelSettings { layers: None, teacher, parent: Some(parent), halved, ..self.model.clone() };
+            parent = format!("{name}~{enough}l-{part}");
+            if !search.measure(parent.clone(), student, None)?.keeps_quality {
+                break;
+            }
+        }
+
         // A smaller vocabulary needs no training: rows are taken out of the trained table.
         let budget = self.model.vocabulary_budget.unwrap_or(start::default_budget(head));
         let trims = self.model.vocabulary != Some(Vocabulary::Full) && budget > 0;

@@ -4,16 +4,18 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use anyhow::{Context as _, Result};
+use ndarray::s;
 
 use super::Train;
 use crate::data::{Row, SetAside};
 use crate::error::{bad_input, suggest};
 use crate::export::gguf;
 use crate::model::base::Base;
-use crate::model::{Architecture, Output, Part, Weights};
+use crate::model::{Architecture, Output, Part, Role, Weights, narrow};
 use crate::phase::{Context, prepare};
 use crate::recipe::{ClassWeights, Head, Vocabulary};
 use crate::runtime::Runtime;
+use crate::store::Digest;
 use crate::task::prompt::TURN_END;
 use crate::task::schema::{FieldRule, Listed, Values};
 use crate::task::{Schema, Spec, Tag, Task, Tokenizer, tag_names};
@@ -37,17 +39,51 @@ pub fn default_budget(head: Head) -> usize {
 
 impl Start {
     pub fn weights(&self, shape: &Architecture, layers: &[usize]) -> Result<Weights> {
-        let mut weights = self.base.weights(shape, layers, shape.slots())?;
-        if self.output != Output::Tokens && self.output != self.base.architecture.output {
+        let (base, wide) = (&self.base.architecture, self.base.shape(layers, &self.output));
+        let mut weights = self.base.weights(&wide, layers, wide.slots())?;
+        if shape.intermediate_size < wide.intermediate_size {
+            weights = narrow(&wide, weights, &self.sample(), shape.intermediate_size)?;
+        }
+        let is_cut_decoder = self.trains
+            && base.output == Output::Tokens
+            && base.family.decoder
+            && layers.len() < base.layers.len();
+        if is_cut_decoder && !matches!(self.task.spec.schema, Schema::Fields { .. }) {
+            spread_attention(&mut weights, shape, layers.len() - 1);
+        }
+        if self.output != Output::Tokens && self.output != base.output {
             return prototypes::fill_head(&self.task, &self.rows, shape, weights);
-        } else if self.output == Output::Tokens
-            && self.trains
-            && layers.len() < self.base.architecture.layers.len()
-        {
-            // A cut decoder is sure of itself and wrong. Left so, its first steps flatten what the layers know.
+        } else if is_cut_decoder {
+            // It is sure of itself and wrong. Left so, its first steps flatten what the layers know.
             weights.entry(Part::FinalNorm.slot()).and_modify(|norm| *norm *= 0.3);
         }
         Ok(weights)
+    }
+
+    /// The ids of training rows from all over the file, 8,192 tokens or so.
+    fn sample(&self) -> Vec<Vec<u32>> {
+        let (mut rows, mut tokens): (Vec<&Row>, _) = (self.rows.iter().collect(), 0);
+        rows.sort_by_cached_key(|row| Digest::of(&row.text));
+        let ids = rows.into_iter().filter_map(|row| Some(self.task.examples(row, 0).ok()?.pop()?.ids));
+        ids.take_while(|ids| {
+            tokens += ids.len();
+            tokens - ids.len() < 8192
+        })
+        .collect()
+    }
+}
+
+/// A label is read at the last token, whose pretrained heads look at its neighbours and at little else. With small
+/// queries it starts from the mean of the text, and learns where to look from there.
+fn spread_attention(weights: &mut Weights, shape: &Architecture, layer: usize) {
+    const SHARPNESS: f32 = 0.05;
+    let (queries, qkv) = (shape.num_attention_heads * shape.head_dim, Part::Qkv.of(layer));
+    if let Some(norm) = weights.get_mut(&Part::QueryNorm.of(layer)) {
+        *norm *= SHARPNESS;
+        return;
+    }
+    for (slot, part) in [(qkv, s![..queries, ..]), (qkv.with(Role::Bias), s![.., ..queries])] {
+        weights.entry(slot).and_modify(|all| all.slice_mut(part).mapv_inplace(|value| value * SHARPNESS));
     }
 }
 
