@@ -38,7 +38,12 @@ impl Harm {
                 gaps.sum::<f32>() / inputs.len() as f32
             };
             let (levelled, factors) = (is_levelled(shape, slot), smoothing(&inputs, weight));
-            let int8 = |weight: &Matrix| restored(quantize::per_row(weight, reduce_range));
+            let int8 = |weight: &Matrix| match quantize::diagonal_apart(slot, weight)
+                .map(|own| Matrix::from_diag(&own))
+            {
+                Some(own) => restored(quantize::per_row(&(weight - &own), reduce_range)) + own,
+                None => restored(quantize::per_row(weight, reduce_range)),
+            };
             let smoothed = error(int8(&(weight * &factors)), &|input| dynamic(&(input / &factors), levelled));
             let tried = vec![
                 (Treatment::Int8, error(int8(weight), &|input| dynamic(input, levelled))),

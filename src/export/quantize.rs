@@ -2,7 +2,7 @@
 
 use half::{bf16, f16};
 
-use crate::model::Matrix;
+use crate::model::{Matrix, Part, Slot};
 
 pub const BLOCK: usize = 32;
 
@@ -89,6 +89,12 @@ pub fn per_row(matrix: &Matrix, reduce_range: bool) -> (Vec<f32>, ndarray::Array
         target.iter_mut().zip(row).for_each(|(target, step)| *target = step);
     }
     (scales, steps)
+}
+
+/// The diagonal, where int8 leaves it in float. A new head's dense layer starts as the identity, and beside those
+/// ones all that it has learned would round to zero.
+pub fn diagonal_apart(slot: Slot, matrix: &Matrix) -> Option<ndarray::Array1<f32>> {
+    (slot.part == Part::Dense && matrix.is_square()).then(|| matrix.diag().to_owned())
 }
 
 /// The scales as [rows, blocks], and the steps as [rows x blocks, 32]. A row's last block is filled up with zeros.

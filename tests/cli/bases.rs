@@ -29,9 +29,7 @@ fn rule_4_every_export_of_every_family_and_head_gives_the_trained_logits() {
         let project = Project::on(family);
         with_every_export(&project);
         project.edit_recipe("classify", if head == "spans" { "extract" } else { "classify" });
-        // The gap is a share of the largest logit, and a new label head's logits start close to zero.
-        let epochs = if head == "label" { 5 } else { 1 };
-        let run = project.ok(&format!("phase validate --set models.tiny.train.epochs={epochs} --set models.tiny.head={head} --set tasks.intent.gates.drop.max=1"));
+        let run = project.ok(&format!("phase validate --set models.tiny.train.epochs=1 --set models.tiny.head={head} --set tasks.intent.gates.drop.max=1"));
         let logits = |export: &str, runs: Value| -> Vec<f64> {
             let bundle = run.folder(&format!("export tiny.{export}")).join("bundle");
             let ask = if head == "generate" {

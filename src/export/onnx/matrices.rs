@@ -124,6 +124,16 @@ impl Builder<'_> {
     }
 
     fn project_int8(&mut self, input: &str, slot: Slot, matrix: &Matrix, bias: &str) -> String {
+        if let Some(diagonal) = quantize::diagonal_apart(slot, matrix) {
+            let (steps, scales) = self.quantized(slot, &(matrix - Matrix::from_diag(&diagonal)));
+            let graph = &mut self.graph;
+            let diagonal = graph.floats(format!("{slot}_diagonal"), &[diagonal.len()], &diagonal);
+            let (own, others) = (
+                graph.op("Mul", &[input, &diagonal]),
+                graph.op("DynamicQuantizeMatMul", &[input, &steps, &scales, "", bias]),
+            );
+            return graph.op("Add", &[&own, &others]);
+        }
         let (steps, scales) = self.quantized(slot, matrix);
         let graph = &mut self.graph;
         if !super::is_levelled(self.shape, slot) {
