@@ -4,9 +4,13 @@ use std::collections::BTreeMap;
 
 use anyhow::{Context, Result, ensure};
 
+use super::draft::Draft;
 use super::grammar::{Cursor, Grammar};
 use super::{Reply, Schema, Task};
 use crate::recipe::Decoding;
+
+/// A token whose logit is further below the chosen one's is no rival, and is not tried on the grammar.
+const NEAR: f32 = 7.0;
 
 pub struct Generation<'a> {
     task: &'a Task,
@@ -14,6 +18,8 @@ pub struct Generation<'a> {
     pending: Vec<u32>,
     written: Vec<u8>,
     written_ids: Vec<u32>,
+    /// What is given out in place of `written`, when fields are constrained.
+    draft: Option<Draft>,
     /// How many more tokens fit.
     room: usize,
     state: State<'a>,
@@ -36,6 +42,7 @@ impl<'a> Generation<'a> {
             task,
             written: Vec::new(),
             written_ids: Vec::new(),
+            draft: None,
             room: task.spec.max_answer.min(task.spec.context.saturating_sub(reply.prompt_tokens)),
             state: State::Free,
             probability: 1.0,
@@ -60,6 +67,11 @@ impl<'a> Generation<'a> {
 
     pub fn written_ids(&self) -> &[u32] {
         &self.written_ids
+    }
+
+    /// The part of the answer that is final, where that is less than what has been written.
+    pub fn said(&self) -> Option<&[u8]> {
+        self.draft.as_ref().map(|draft| draft.said.as_slice())
     }
 
     /// The tokens to run next; none once the answer is complete.
@@ -123,10 +135,22 @@ impl<'a> Generation<'a> {
                     .or_else(ranked)
                     .context("no token can continue the answer")?;
                 self.probability *= share(logits, every(), id);
+                // Tokens that end a value at one place are one choice, whatever each writes after the quote.
+                let ends = |id: u32| {
+                    cursor.is_copying()
+                        && tokenizer.spelling(id).starts_with(b"\"")
+                        && !follow(id).is_some_and(|(_, next)| next.is_copying())
+                };
+                let near = every().filter(|other| logits[*other as usize] > logits[id as usize] - NEAR);
+                let allowed: Vec<u32> = near.filter(|other| follow(*other).is_some()).collect();
+                let alike =
+                    allowed.iter().copied().filter(|other| *other == id || (ends(id) && ends(*other)));
+                let belief = share(logits, allowed.iter().copied(), id) / share(logits, alike, id);
+                self.draft.get_or_insert_default().read(&grammar, &cursor, tokenizer.spelling(id), belief);
                 self.write(id);
                 let next = self.force(&grammar, next.clone(), self.rest_of_key(&grammar, &next));
                 if self.room == 0 && !next.is_done() {
-                    self.written.extend(grammar.closing(&next));
+                    self.draft.get_or_insert_default().read(&grammar, &next, &grammar.closing(&next), 1.0);
                     self.reply.truncated = true;
                 } else if !next.is_done() {
                     self.state = State::Json(grammar, next);
@@ -154,7 +178,9 @@ impl<'a> Generation<'a> {
     /// Writes tokens without asking the model, which then reads them all in one pass.
     fn force(&mut self, grammar: &Grammar, mut cursor: Cursor, ids: &[u32]) -> Cursor {
         for id in ids.iter().take(self.room) {
-            let Some(next) = grammar.follow(&cursor, self.task.tokenizer.spelling(*id)) else { break };
+            let spelling = self.task.tokenizer.spelling(*id);
+            let Some(next) = grammar.follow(&cursor, spelling) else { break };
+            self.draft.get_or_insert_default().read(grammar, &cursor, spelling, 1.0);
             self.write(*id);
             cursor = next;
         }
@@ -205,7 +231,8 @@ impl<'a> Generation<'a> {
     }
 
     pub fn finish(self, elapsed_ms: f64) -> Reply {
-        let Self { task, written, written_ids, probability, mut reply, .. } = self;
+        let Self { task, written, written_ids, draft, probability, mut reply, .. } = self;
+        let written = draft.map_or(written, |draft| draft.said);
         (reply.latency_ms, reply.output_tokens) = (elapsed_ms, written_ids.len());
         if reply.error.is_none() {
             reply.answer =

@@ -17,15 +17,15 @@ pub struct Grammar<'a> {
 
 #[derive(Clone)]
 pub struct Cursor {
-    state: State,
+    pub state: State,
     /// The fields not yet written.
     open: Vec<usize>,
     field: usize,
-    in_list: bool,
+    pub in_list: bool,
 }
 
 #[derive(Clone)]
-enum State {
+pub enum State {
     Start,
     Key {
         typed: Vec<u8>,
@@ -158,6 +158,10 @@ impl<'a> Grammar<'a> {
 impl Cursor {
     pub fn is_done(&self) -> bool {
         matches!(self.state, State::Done)
+    }
+
+    pub fn is_copying(&self) -> bool {
+        matches!(self.state, State::Copying(_))
     }
 }
 

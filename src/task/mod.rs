@@ -2,6 +2,7 @@
 //! cannot disagree. `generating`, `labelling` and `tagging` each hold one head.
 
 mod answer_tokens;
+mod draft;
 pub mod gbnf;
 mod generating;
 mod generation;

@@ -138,6 +138,8 @@ impl Task {
             done.cut = own.len() < written.len() || (own.len() == sampling.max_tokens && !feed.is_empty());
             done.tokens = own.len();
             let bytes: Vec<u8> = own.iter().flat_map(|id| self.tokenizer.spelling(*id)).copied().collect();
+            let bytes =
+                generation.said().filter(|said| !(done.cut && bytes.starts_with(said))).unwrap_or(&bytes);
             let so_far = bytes.utf8_chunks().next().map_or("", |chunk| chunk.valid());
             if feed.is_empty() && !done.cut {
                 let reply = generation.finish(0.0);
