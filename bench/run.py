@@ -1,4 +1,7 @@
-"""The toolkit beside the usual Python chain on Banking77, in one run. `make bench` starts it."""
+"""The toolkit beside the usual Python chain on Banking77, in one run. `make bench` starts it.
+
+Its argument names the model that is served beside the peer's MiniLM.
+"""
 
 import json
 import os
@@ -139,14 +142,14 @@ def tell(title: str, ours: Figures, peer: Figures) -> None:
         print(f"{key:14}{ours[key]:10.4g}{theirs:10.4g}{ours[key] / theirs:8.3f}", flush=True)
 
 
-def main() -> None:
+def main(encoder: str) -> None:
     os.environ |= {
         "ORT_DISABLE_TELEMETRY": "1",
         "TRANSFORMERS_VERBOSITY": "error",
         "HF_HUB_DISABLE_PROGRESS_BARS": "1",
     }
     WORK.mkdir(parents=True, exist_ok=True)
-    run(*TOOLKIT, "phase", "train", "--only", "banking-auto")
+    run(*TOOLKIT, "phase", "train", "--only", encoder)
     python, peak = sys.executable, peak_gflops()
     for head in ["generate", "label"]:
         ours, steps = our_epoch(f"epoch-{head}")
@@ -173,13 +176,13 @@ def main() -> None:
     peers_served: list[tuple[str, list[object], int]] = [
         ("epoch-generate.onnx-int8", [*onnx, WORK / "generate"], once),
         ("epoch-generate.gguf-q8_0", [llama_peer(), gguf], gguf.stat().st_size),
-        ("banking-auto.onnx-int8", [*onnx, WORK / "label"], (WORK / "label/model.onnx").stat().st_size),
+        (f"{encoder}.onnx-int8", [*onnx, WORK / "label"], (WORK / "label/model.onnx").stat().st_size),
     ]
     for artifact, command, size in peers_served:
         tell(artifact, our_serving(artifact), peer_serving(command, rows, size))
-    bundle = json.loads(run(*TOOLKIT, "show", "banking-auto.onnx-int8"))["path"]
+    bundle = json.loads(run(*TOOLKIT, "show", f"{encoder}.onnx-int8"))["path"]
     print(run(python, HERE / "serving.py", bundle, WORK / "rows.jsonl"))
 
 
 if __name__ == "__main__":
-    main()
+    main(sys.argv[1])

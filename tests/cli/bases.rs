@@ -35,7 +35,7 @@ fn rule_4_every_export_of_every_family_and_head_gives_the_trained_logits() {
             let ask = if head == "generate" {
                 json!({"logits": runs})
             } else {
-                json!({"scores": [1, 170, 80, 175, 90, 160, 33]})
+                json!({"scores": [1, 70, 80, 75, 90, 60, 33]})
             };
             let answer = project.feed(&format!("worker {}", bundle.display()), jsonl(&[ask])).exits(0).json();
             serde_json::from_value(if head == "generate" {

@@ -185,5 +185,6 @@ fn completions_are_greedy_by_default_and_stream_stop_and_sample() {
         .map(|chunk| serde_json::from_str::<Value>(&chunk[6..]).unwrap());
     let pieces: Vec<String> =
         chunks.map(|chunk| chunk["choices"][0]["delta"]["content"].as_str().unwrap().into()).collect();
-    assert!(pieces.len() > 4 && pieces.concat() == fields, "{pieces:?}");
+    // The brace, each of the two fields, and the chunk that ends the stream.
+    assert!(pieces.len() == 4 && pieces.concat() == fields, "{pieces:?}");
 }

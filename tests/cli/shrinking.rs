@@ -62,6 +62,13 @@ fn int8_is_repaired_where_an_outlying_channel_ruins_it() {
     };
     set("bert.encoder.layer.1.output.LayerNorm.bias", 0, 5e3);
     (0..64).for_each(|row| set("bert.pooler.dense.weight", 64 * row, 0.0));
+    // Its outputs change places in pairs, which takes its weight off the diagonal that int8 leaves alone.
+    for (name, size) in
+        [("bert.pooler.dense.weight", 4 * 64), ("bert.pooler.dense.bias", 4), ("classifier.weight", 4)]
+    {
+        let (start, end) = tensors.info(name).unwrap().data_offsets;
+        bytes[8 + header..][start..end].chunks_mut(2 * size).for_each(|pair| pair.rotate_left(size));
+    }
     std::fs::rename(model, project.path("tuned")).unwrap();
     project.write("tuned/model.safetensors", bytes);
     project.edit_recipe("base = \"../base\"\nlayers = [0, 2]", "base = '../tuned'");

@@ -82,6 +82,8 @@ def test_ids_and_logits_match_transformers(tmp_path, name, head):
         for text, found in zip(TEXTS, encoded, strict=True):
             assert found["ours"] == tokenizer(text)["input_ids"]
             assert found["runtime"] == (found["ours"] if export == "gguf-f16" else None)
-        gap = (torch.tensor(logits).reshape(expected.shape) - expected).abs().max() / expected.abs().max()
+        # A generator's vocabulary has gained the labels, and the bytes that it lacked.
+        ours = torch.tensor(logits).reshape(len(expected), -1)[:, : expected.shape[1]]
+        gap = (ours - expected).abs().max() / expected.abs().max()
         print(f"{name}, {head}, {export}: largest difference {gap:.1e} of the largest logit")
         assert gap < tolerance
