@@ -143,18 +143,20 @@ def generate(session, ids, eos, limit):
 
 @pytest.mark.parametrize("name", ["intent-2l.onnx-int8", "details-4l.onnx-int8"])
 def test_python_onnxruntime_gives_our_answers(staged, name):
-    """Python decodes freely, so it may differ only where its answer is one that the constraint forbids."""
+    """Python decodes freely. It must write just what our free decoding does, and mostly what `predict` does."""
     bundle = staged[name]
     manifest = json.loads((bundle / "manifest.json").read_text())
     onnx.checker.check_model(bundle / manifest["model_file"], full_check=True)
     session = onnxruntime.InferenceSession(bundle / manifest["model_file"])
     tokenizer, same = Tokenizer.from_file(str(bundle / "tokenizer.json")), 0
-    for row, ours in zip(ROWS, our_answers(bundle), strict=True):
+    asked = [{"answer": {"text": row["text"], "way": {"prompt": 0, "decoding": "free"}}} for row in ROWS]
+    replies = map(json.loads, toolkit(bundle, "worker", bundle, rows=asked).splitlines())
+    for row, ours, free in zip(ROWS, our_answers(bundle), replies, strict=True):
         ids = tokenizer.encode(manifest["prompts"][0]["template"].replace("{text}", row["text"])).ids
         output = generate(session, ids, tokenizer.token_to_id("<|im_end|>"), manifest["max_answer"])
-        theirs = parsed(tokenizer.decode(output))
-        same += theirs == ours
-        assert theirs == ours or theirs not in manifest.get("labels", []), row
+        theirs = tokenizer.decode(output, skip_special_tokens=False)
+        same += parsed(theirs) == ours
+        assert theirs.startswith(free["output"]) if free.get("error") else theirs == free["output"], row
     print(f"{name}: onnxruntime gives our answer on {same} of {len(ROWS)} rows")
     assert same / len(ROWS) >= (0.98 if "labels" in manifest else 0.75)
 
@@ -167,4 +169,4 @@ def test_the_int8_head_runs_in_int8(staged, tmp_path):
     graph = onnx.load(options.optimized_model_filepath).graph
     head = next(node for node in graph.node if "logits" in node.output)
     assert head.op_type in ("DynamicQuantizeMatMul", "MatMulIntegerToFloat")
-    assert "model.embed_tokens.weight_quantized" in head.input
+    assert "embedding.weight_quantized" in head.input

@@ -66,6 +66,8 @@ def test_training_losses_match_pytorch(project):
     """Both start from a cut with its vocabulary trimmed, which is then a base like any other."""
     start = phase(project, "train")["train m"] / "model"
     model, tokenizer = AutoModelForCausalLM.from_pretrained(start), AutoTokenizer.from_pretrained(start)
+    # Transformers gives the padding token's row no gradient, and here that token also ends a turn.
+    model.get_input_embeddings().padding_idx = None
     prompts = [chat_ids(tokenizer, row["text"]) for row in ROWS]
     answers = [tokenizer(row["label"])["input_ids"] + [tokenizer.eos_token_id] for row in ROWS]
 
