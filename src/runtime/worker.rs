@@ -99,6 +99,14 @@ fn under_load(
 
 fn respond(predictor: &mut Predictor, request: Request) -> Result<Value> {
     let Predictor { task, engine, .. } = predictor;
+    let ids = match &request {
+        Request::Logits(runs) => runs.concat(),
+        Request::Scores(ids) => ids.clone(),
+        _ => Vec::new(),
+    };
+    if let Some(id) = ids.iter().find(|id| **id as usize >= task.tokenizer.size()) {
+        bail!("there is no token {id} in a vocabulary of {}", task.tokenizer.size());
+    }
     Ok(match request {
         Request::Answer { text, way } => json!(predictor.answer(&text, way)?),
         Request::TokenMismatch { text, prompt } => {

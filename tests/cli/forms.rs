@@ -43,6 +43,7 @@ fn a_file_as_people_save_it_gives_the_same_rows() {
         CSV.replace('\n', "\r"),
         format!("\u{feff}sep=;\n{}", CSV.replace("\",", "\";").replace("text,label", " TEXT ;Label")),
         format!("Tickets of May,\n\n,\n{CSV}\n,\n"),
+        CSV.replace("text,", "text, ").replace(",a", ",  a").replace(",b", ", \"b\""),
         jsonl(&plain),
         serde_json::to_string_pretty(&plain).unwrap(),
         jsonl(&each(
