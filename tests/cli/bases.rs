@@ -29,13 +29,16 @@ fn rule_4_every_export_of_every_family_and_head_gives_the_trained_logits() {
         let project = Project::on(family);
         with_every_export(&project);
         project.edit_recipe("classify", if head == "spans" { "extract" } else { "classify" });
-        let run = project.ok(&format!("phase validate --set models.tiny.train.epochs=1 --set models.tiny.head={head} --set tasks.intent.gates.drop.max=1"));
+        // The gap is a share of the largest logit, which is near zero for a new label head or for arbitrary ids.
+        let epochs = if head == "label" { 5 } else { 1 };
+        let run = project.ok(&format!("phase validate --set models.tiny.train.epochs={epochs} --set models.tiny.head={head} --set tasks.intent.gates.drop.max=1"));
         let logits = |export: &str, runs: Value| -> Vec<f64> {
             let bundle = run.folder(&format!("export tiny.{export}")).join("bundle");
             let ask = if head == "generate" {
                 json!({"logits": runs})
             } else {
-                json!({"scores": [1, 70, 80, 75, 90, 60, 33]})
+                let text = jsonl(&[json!({"ids": rows(301..302)[0]["text"]})]);
+                json!({"scores": project.feed(&format!("worker {}", bundle.display()), text).json()["ours"]})
             };
             let answer = project.feed(&format!("worker {}", bundle.display()), jsonl(&[ask])).exits(0).json();
             serde_json::from_value(if head == "generate" {
