@@ -39,7 +39,7 @@ def main() -> None:
             measure(f"prepare, {count:,} rows", folder, "phase", "prepare")
             measure(f"predict, {count:,} rows", folder, "predict", SMALL_BUNDLE, folder / "rows.jsonl")
         write_rows(folder, 108)
-        for way in ["lora = 16", "freeze = 16", "freeze = 0"]:
+        for way in ["lora = 16", "freeze = 0"]:
             train = f"train = {{ epochs = 1, batch_size = 32, device = 'cpu', {way} }}"
             (folder / "recipe.toml").write_text(TASK + LARGE_BASE + train)
             measure(f"SmolLM2-360M, all 32 layers, {way}", folder, "phase", "train")

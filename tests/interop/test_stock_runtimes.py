@@ -143,7 +143,7 @@ def generate(session, ids, eos, limit):
 
 @pytest.mark.parametrize("name", ["intent-2l.onnx-int8", "details-4l.onnx-int8"])
 def test_python_onnxruntime_gives_our_answers(staged, name):
-    """Python decodes freely. It must write just what our free decoding does, and mostly what `predict` does."""
+    """Python must write just what our free decoding does, and mostly what `predict` does."""
     bundle = staged[name]
     manifest = json.loads((bundle / "manifest.json").read_text())
     onnx.checker.check_model(bundle / manifest["model_file"], full_check=True)
