@@ -5,17 +5,18 @@ use std::fmt::Display;
 use std::fs::{File, OpenOptions};
 use std::io::Write;
 use std::path::Path;
-use std::sync::{LazyLock, OnceLock};
+use std::sync::{LazyLock, Mutex, PoisonError};
 
 use anyhow::{Context, Result};
 use indicatif::{MultiProgress, ProgressBar, ProgressFinish, ProgressStyle};
 
-static FILE: OnceLock<File> = OnceLock::new();
+static FILE: Mutex<Option<File>> = Mutex::new(None);
 static BARS: LazyLock<MultiProgress> = LazyLock::new(MultiProgress::new);
 
 pub fn copy_to(path: &Path) -> Result<()> {
     let file = OpenOptions::new().create(true).append(true).open(path);
-    let _ = FILE.set(file.with_context(|| format!("cannot open {}", path.display()))?);
+    let file = file.with_context(|| format!("cannot open {}", path.display()))?;
+    *FILE.lock().unwrap_or_else(PoisonError::into_inner) = Some(file);
     Ok(())
 }
 
@@ -44,7 +45,7 @@ pub fn error(message: impl Display) {
 /// A closed pipe or a full disk must not stop the work that is being reported, so write errors are dropped.
 fn emit(screen: &str, kept: &str) {
     let _ = BARS.suspend(|| std::io::stderr().write_all(screen.as_bytes()));
-    if let Some(mut file) = FILE.get() {
+    if let Some(file) = FILE.lock().unwrap_or_else(PoisonError::into_inner).as_mut() {
         let _ = file.write_all(kept.as_bytes());
     }
 }

@@ -116,7 +116,7 @@ pub enum Command {
         /// Texts to send [default: those that the task's gates are judged on]
         file: Option<PathBuf>,
         #[command(flatten)]
-        load: super::compare::Load,
+        load: super::profile::Load,
     },
     /// Write one HTML page of the whole run
     Report {

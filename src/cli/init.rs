@@ -8,8 +8,8 @@ use serde_json::json;
 use super::args::Options;
 use crate::data::Reading;
 use crate::error::bad_input;
-use crate::recipe;
 use crate::store::atomic;
+use crate::{log, recipe};
 
 macro_rules! embedded {
     ($($path:literal),+) => { [$(($path, include_str!(concat!("../../", $path)))),+] };
@@ -25,6 +25,12 @@ const FILES: [(&str, &str); 5] = embedded!(
 
 pub fn run(options: &Options, dir: &Path, data: Option<&Path>, reading: &Reading) -> Result<()> {
     let place = |name: &Path| if dir == Path::new(".") { name.into() } else { dir.join(name) };
+    let elsewhere = options.recipe != Path::new(FILES[0].0);
+    if data.is_none() && (elsewhere || json!(reading) != json!(Reading::default())) {
+        log::warn(
+            "without --data the example is written as it is; --recipe and the reading flags have no effect",
+        );
+    }
     let fitted = data.map(|file| recipe::fitted(file, &place(&options.recipe), reading)).transpose()?;
     let files = match &fitted {
         Some(recipe) => vec![(options.recipe.as_path(), recipe.as_str())],
@@ -50,7 +56,12 @@ pub fn run(options: &Options, dir: &Path, data: Option<&Path>, reading: &Reading
     let written: Vec<_> = missing.iter().map(|(name, _)| place(name)).collect();
     options.present(&json!({"written": written}), || {
         let enter = if dir == Path::new(".") { String::new() } else { format!("cd {} && ", dir.display()) };
+        let named = if fitted.is_some() && elsewhere {
+            format!(" --recipe {}", options.recipe.display())
+        } else {
+            String::new()
+        };
         written.iter().map(|path| format!("wrote {}\n", path.display())).collect::<String>()
-            + &format!("next: {enter}toolkit phase all\n")
+            + &format!("next: {enter}toolkit phase all{named}\n")
     })
 }

@@ -5,8 +5,10 @@ mod compare;
 mod doctor;
 mod init;
 mod predict;
+mod profile;
 mod reference;
 mod registry;
+mod report;
 mod staged;
 mod steps;
 
@@ -52,9 +54,9 @@ fn dispatch(Cli { command, options }: Cli) -> Result<Exit> {
             compare::compare(&options, [&a, &b], file.as_deref(), reading)?
         }
         Command::Profile { reference, file, load } => {
-            compare::profile(&options, &reference, file.as_deref(), &load)?
+            profile::profile(&options, &reference, file.as_deref(), &load)?
         }
-        Command::Report { output } => compare::report(&options, output.as_deref())?,
+        Command::Report { output } => report::report(&options, output.as_deref())?,
         Command::Verify { reference, trust } => registry::verify(&options, &reference, &trust.key)?,
         Command::Promote { reference, to, force, trust } => {
             registry::promote(&options, &reference, &to, force, &trust.key)?

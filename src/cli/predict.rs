@@ -2,17 +2,18 @@
 
 use std::path::Path;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use serde_json::{Value, json};
 
 use super::args::Options;
 use crate::data::{Labelled, Reading, Unlabelled};
 use crate::error::{Exit, bad_input, describe};
+use crate::recipe::Recipe;
 use crate::registry::Bundle;
 use crate::runtime::Predictor;
 use crate::task::Schema;
 use crate::task::metrics::Gold;
-use crate::{log, table};
+use crate::{log, phase, table};
 
 /// Each row is answered as soon as it is read, so a pipe can be kept open.
 pub fn predict(
@@ -41,7 +42,7 @@ pub fn predict(
 }
 
 /// A labelled file, read as the bundle's own task was.
-pub fn gold(bundle: &Bundle, file: &Path, reading: Reading) -> Result<Gold> {
+fn gold(bundle: &Bundle, file: &Path, reading: Reading) -> Result<Gold> {
     let columns = &bundle.manifest.columns;
     let mut split = Reading { kind: Some(columns.kind), ..reading }.like(columns).labelled(&[file.into()])?;
     if matches!(bundle.manifest.spec.schema, Schema::Label { .. }) && split.lists_at_most_one() {
@@ -62,6 +63,22 @@ pub fn gold(bundle: &Bundle, file: &Path, reading: Reading) -> Result<Gold> {
     }
     // The training rows are not at hand, so `majority` is the file's own.
     Ok(Gold::new(rows.clone(), &rows, 0))
+}
+
+/// The rows of `file`, or else those that the recipe judges the bundle's task on.
+pub fn judged_rows(
+    options: &Options,
+    bundle: &Bundle,
+    file: Option<&Path>,
+    reading: Reading,
+) -> Result<Gold> {
+    let from_recipe = || {
+        phase::judged_rows(&Recipe::load(&options.recipe, &[])?, &bundle.manifest.task, &options.artifacts)
+    };
+    match file {
+        Some(file) => gold(bundle, file, reading),
+        None => from_recipe().context("no file of rows was named, so the recipe's are needed"),
+    }
 }
 
 pub fn score(options: &Options, reference: &str, file: &Path, reading: Reading) -> Result<()> {

@@ -6,13 +6,13 @@ use anyhow::Result;
 use serde_json::json;
 
 use super::args::Options;
-use super::compare;
+use super::predict;
 use crate::data::Reading;
 use crate::error::bad_input;
 use crate::measure::Duel;
 use crate::registry::ledger::{self, Event};
 use crate::registry::signature::PublicKey;
-use crate::registry::{Bundle, Checks, Mark, PAPERS, Registry, Version};
+use crate::registry::{Bundle, Checks, Registry, Version};
 use crate::task::metrics;
 use crate::{phase, store, table};
 
@@ -33,7 +33,7 @@ pub fn promote(
     let (registry, path, threads) =
         (Registry::new(&options.artifacts), super::staged::locate(options, reference)?, options.threads());
     let duel = |challenger: &Bundle, holder: &Bundle| {
-        let gold = compare::rows(options, challenger, None, Reading::default())?;
+        let gold = predict::judged_rows(options, challenger, None, Reading::default())?;
         let counts = |bundle: &Bundle| {
             Ok::<_, anyhow::Error>(metrics::counts(
                 &gold.rows,
@@ -95,50 +95,26 @@ pub fn protect(options: &Options, reference: &str, on: bool) -> Result<()> {
 pub fn retire(options: &Options, reference: &str) -> Result<()> {
     let registry = Registry::new(&options.artifacts);
     let version = staged_version(&registry, reference)?;
-    let event = registry.lock().and_then(|_lock| registry.retire(&version, None))?;
+    let event = registry.retire(&version)?;
     options.present(&event, || format!("{version} is inactive; `toolkit gc` frees its files\n"))
 }
 
-/// What one run retires, the next tears down, so there is time to protect it.
 pub fn gc(options: &Options, dry_run: bool) -> Result<()> {
-    let (artifacts, registry) = (&options.artifacts, Registry::new(&options.artifacts));
-    let _locks = (!dry_run && artifacts.exists())
-        .then(|| Ok::<_, anyhow::Error>((store::lock(&artifacts.join("lock"))?, registry.lock()?)))
-        .transpose()?;
-    let (bundles, mut doomed, mut outdone, mut bytes) = (registry.bundles(), Vec::new(), Vec::new(), 0);
-    for bundle in &bundles {
-        let version = Version::of(bundle);
-        if registry.has(&version, Mark::TornDown) || registry.needed(&version)?.is_some() {
-            continue;
-        } else if registry.has(&version, Mark::Retired) {
-            bytes += store::size(&bundle.path)
-                - PAPERS.iter().map(|name| store::size(&bundle.path.join(name))).sum::<u64>();
-            doomed.push(version);
-        } else if let Some((better, duel)) = registry.outdone(bundle, &bundles) {
-            outdone.push((version, format!("against {}: {duel}", better.title())));
-        }
-    }
-    let old = phase::old_work(artifacts);
-    bytes += old.iter().map(|path| store::size(path)).sum::<u64>();
-    if !dry_run {
-        outdone
-            .iter()
-            .try_for_each(|(version, why)| registry.retire(version, Some(why.clone())).map(drop))?;
-        doomed.iter().try_for_each(|version| registry.tear_down(version))?;
-        old.iter()
-            .try_for_each(|path| std::fs::remove_dir_all(path).or_else(|_| std::fs::remove_file(path)))?;
-    }
-    let (retired, torn_down): (Vec<_>, Vec<_>) = (
-        outdone
-            .iter()
-            .map(|(version, why)| json!({"artifact": version.to_string(), "reason": why}))
-            .collect(),
-        doomed.iter().map(Version::to_string).collect(),
-    );
-    let mib = bytes as f64 / f64::from(1 << 20);
-    options.present(&json!({"dry_run": dry_run, "retired": retired, "torn_down": torn_down, "old_work": old, "freed_MiB": mib}), || {
-        let lines = outdone.iter().map(|(version, why)| format!("retire {version}, {why}\n")).chain(torn_down.iter().map(|one| format!("tear down {one}\n")));
-        format!("{}{} {mib:.1} MiB, with {} old results of steps\n", lines.collect::<String>(), if dry_run { "would free" } else { "freed" }, old.len())
+    let swept = Registry::new(&options.artifacts).gc(dry_run, phase::old_work)?;
+    let (mib, retired) = (store::mib(swept.bytes), swept.retired.iter());
+    let json = json!({
+        "dry_run": dry_run,
+        "retired": Vec::from_iter(retired.clone().map(|(one, why)| json!({"artifact": one.to_string(), "reason": why}))),
+        "torn_down": Vec::from_iter(swept.torn_down.iter().map(Version::to_string)),
+        "old_work": swept.old_work,
+        "freed_MiB": mib,
+    });
+    options.present(&json, || {
+        let lines = retired.map(|(version, why)| format!("retire {version}, {why}\n"));
+        let lines: String =
+            lines.chain(swept.torn_down.iter().map(|one| format!("tear down {one}\n"))).collect();
+        let freed = if dry_run { "would free" } else { "freed" };
+        format!("{lines}{freed} {mib:.1} MiB, with {} old results of steps\n", swept.old_work.len())
     })
 }
 

@@ -7,8 +7,8 @@ use serde_json::Value;
 
 use super::limits::{self, ROW_BYTES};
 use super::{Answer, Field, Reading, Record, spans};
+use super::{Kind, Offsets};
 use crate::error::{bad_input, suggest};
-use crate::recipe::{Kind, Offsets};
 
 const TEXT: &[&str] = &[
     "text",
@@ -121,11 +121,13 @@ impl Reading {
             self.fields.as_ref().filter(|wanted| self.trained.is_none() || find(&names, &wanted[0]).is_some())
         {
             let cell = |name: &String| {
-                find(&names, name)
-                    .map(|own| &record.cells[own])
-                    .ok_or_else(|| missing(&names, Some(name), &[], "fields"))
+                let own = find(&names, name).ok_or_else(|| missing(&names, Some(name), &[], "fields"))?;
+                let is_list =
+                    |cell: &Cow<Value>| cell.as_array().is_some_and(|list| list.iter().all(Value::is_string));
+                Ok(structured(record, own).ok().filter(is_list).unwrap_or(Cow::Borrowed(&record.cells[own])))
             };
-            return fields(wanted.iter().map(|name| Ok((name, cell(name)?))).collect::<Result<Vec<_>>>()?);
+            let cells = wanted.iter().map(cell).collect::<Result<Vec<_>>>()?;
+            return fields(wanted.iter().zip(cells.iter().map(|cell| &**cell)).collect());
         }
         let name = self
             .answer_among(&names)
@@ -161,7 +163,12 @@ impl Reading {
     fn labels(&self, record: &Record, name: &str) -> Result<Answer> {
         let cell = &record.cells[name];
         let spelled = structured(record, name).ok().filter(|list| {
-            list.is_array() && (cell.is_array() || find(&[name], "labels").is_some() || self.label.is_some())
+            list.is_array()
+                && (cell.is_array()
+                    || ["labels"]
+                        .into_iter()
+                        .chain(self.named_label())
+                        .any(|own| find(&[name], own).is_some()))
         });
         let mut labels: Vec<String> = match (
             spelled.as_deref().and_then(Value::as_array),
@@ -217,15 +224,14 @@ impl Record {
     }
 }
 
-fn tokens(record: &Record, name: &str) -> Option<Vec<String>> {
-    record
-        .cells
-        .get(name)
-        .filter(|cell| cell.is_array() || (record.tabular && ["tokens", "words"].contains(&name)))?;
+pub(super) fn tokens(record: &Record, name: &str) -> Option<Vec<String>> {
+    record.cells.get(name).filter(|cell| {
+        cell.is_array() || (record.tabular && among(&[name], None, &["tokens", "words"]).is_some())
+    })?;
     structured(record, name).ok()?.as_array()?.iter().map(|token| token.as_str().map(str::to_owned)).collect()
 }
 
-fn structured<'a>(record: &'a Record, name: &str) -> Result<Cow<'a, Value>> {
+pub(super) fn structured<'a>(record: &'a Record, name: &str) -> Result<Cow<'a, Value>> {
     match &record.cells[name] {
         Value::String(spelled) if record.tabular => {
             serde_json::from_str(spelled).map(Cow::Owned).map_err(|error| {

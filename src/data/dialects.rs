@@ -3,9 +3,9 @@
 use anyhow::Result;
 use serde_json::{Map, Value, json};
 
+use super::Kind;
 use super::{Reading, Record};
 use crate::error::bad_input;
-use crate::recipe::Kind;
 
 /// What is known of a record beyond its columns.
 #[derive(Default)]
@@ -21,7 +21,8 @@ fn skipped(reason: impl Into<String>) -> Remarks {
 }
 
 pub fn to_plain(record: &mut Record, reading: &Reading) -> Result<Remarks> {
-    let has_text = reading.text_among(&record.cells.keys().map(String::as_str).collect::<Vec<_>>()).is_some();
+    let has_text = reading.text_among(&record.names()).is_some();
+    let answers_by_completion = reading.answer_among(&record.names()) == Some("completion");
     let cells = &mut record.cells;
     if let Some(Value::Object(data)) = cells.get("data").filter(|_| !has_text).cloned() {
         return Ok(label_studio(cells, data, reading));
@@ -33,7 +34,7 @@ pub fn to_plain(record: &mut Record, reading: &Reading) -> Result<Remarks> {
         let (text, answer) = chat(&messages)?;
         cells.insert("text".into(), text.into());
         put_completion(cells, answer, reading)?;
-    } else if cells.contains_key("prompt") && reading.label.is_none() {
+    } else if cells.contains_key("prompt") && reading.label.is_none() && answers_by_completion {
         let answer = cells.get("completion").and_then(Value::as_str).map(str::to_owned);
         put_completion(cells, answer, reading)?;
     } else if ["_input_hash", "_task_hash", "accept", "spans", "label"]
@@ -120,8 +121,11 @@ fn label_studio(cells: &mut Map<String, Value>, data: Map<String, Value>, readin
     }
     let answer = |annotation: &Value| {
         let results = annotation["result"].as_array().into_iter().flatten();
+        let is_there =
+            |name: &&str| reading.label.is_some() || results.clone().any(|one| one["from_name"] == *name);
+        let control = reading.named_label().filter(is_there);
         let values = results
-            .filter(|result| reading.label.as_ref().is_none_or(|name| result["from_name"] == *name))
+            .filter(|result| control.is_none_or(|name| result["from_name"] == name))
             .map(|result| &result["value"]);
         let mut items: Vec<Value> = match kind {
             Kind::Classify => values

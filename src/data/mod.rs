@@ -10,6 +10,7 @@ mod spans;
 mod split;
 mod summary;
 mod survey;
+mod words;
 
 use std::fmt;
 use std::ops::Range;
@@ -22,6 +23,8 @@ pub use reading::{Columns, Labelled, Reading, Unlabelled};
 pub use split::split;
 pub use summary::Summary;
 pub use survey::survey;
+pub(crate) use words::words;
+pub use words::{Form, Kind, Offsets};
 
 /// Where a row starts in the user's file.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, schemars::JsonSchema)]

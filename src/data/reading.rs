@@ -10,8 +10,8 @@ use serde_json::Value;
 
 use super::forms::{self, Records};
 use super::{Answer, Line, Record, Row, SetAside, dialects};
+use super::{Form, Kind, Offsets};
 use crate::error::bad_input;
-use crate::recipe::{Form, Kind, Offsets};
 
 /// How files are to be read. All that is absent is found from their content.
 #[derive(Clone, Default, Serialize, clap::Args)]
@@ -76,6 +76,8 @@ pub struct Columns {
     pub label_separator: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub tags: Option<Vec<String>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub offsets: Option<Offsets>,
 }
 
 /// A split's rows.
@@ -102,9 +104,15 @@ impl Reading {
             fields: self.fields.or(trained.fields.clone()),
             label_separator: self.label_separator.or(trained.label_separator.clone()),
             tags: self.tags.or(trained.tags.clone()),
+            offsets: self.offsets.or(trained.offsets),
             trained: Some(trained.clone()),
             ..self
         }
+    }
+
+    /// The answer's column, if the user named one: now, or when the model was trained.
+    pub(super) fn named_label(&self) -> Option<&str> {
+        self.label.as_deref().or_else(|| self.trained.as_ref()?.label.as_deref())
     }
 
     pub(super) fn task_kind(&self) -> Option<Kind> {

@@ -6,9 +6,9 @@ use anyhow::Result;
 use serde_json::Value;
 
 use super::Field;
+use super::Offsets;
 use super::columns::label;
 use crate::error::bad_input;
-use crate::recipe::Offsets;
 
 pub fn is_tag(text: &str) -> bool {
     text == "O" || matches!(text.as_bytes(), [b'B' | b'I' | b'E' | b'S' | b'L' | b'U', b'-', _, ..])

@@ -20,12 +20,23 @@ pub fn split(rows: Vec<Row>, seed: u64) -> (Vec<Row>, Vec<Row>) {
         let rarest = row.answer.items().into_iter().map(|(name, _)| name).min_by_key(|name| frequency[name]);
         strata.entry(rarest).or_default().insert(rank);
     }
+    // Each text's labels, and how many texts of each label are left in training.
+    let (mut labels, mut left) = (BTreeMap::<&Digest, BTreeSet<&str>>::new(), BTreeMap::<&str, usize>::new());
+    for (row, rank) in rows.iter().zip(&ranks) {
+        labels.entry(rank).or_default().extend(row.answer.items().into_iter().map(|(name, _)| name));
+    }
+    labels.values().flatten().for_each(|label| *left.entry(label).or_default() += 1);
     // What a stratum's rounding leaves over passes to the next, so that many small ones still give a tenth.
     let (mut held, mut passed) = (BTreeSet::<&Digest>::new(), 0);
     for texts in strata.values() {
         passed += texts.len();
         let owed = ((passed + 5) / 10).max(1) - held.len();
-        held.extend(texts.iter().take(owed.min(texts.len() - 1)));
+        let spared = |text: &&&Digest| {
+            let spared = labels[**text].iter().all(|label| left[label] > 1);
+            labels[**text].iter().filter(|_| spared).for_each(|label| *left.entry(label).or_default() -= 1);
+            spared
+        };
+        held.extend(texts.iter().filter(spared).take(owed.min(texts.len() - 1)));
     }
     let mut sides = ranks.iter().map(|rank| !held.contains(rank));
     rows.into_iter().partition(|_| sides.next() == Some(true))
@@ -55,5 +66,19 @@ mod tests {
         assert!(validation.iter().all(|held| train.iter().all(|row| row.folded() != held.folded())));
         assert_eq!(split(rows.clone(), 0).1, validation);
         assert_ne!(split(rows, 1).1, validation);
+    }
+
+    #[test]
+    fn a_label_whose_texts_lie_in_several_strata_keeps_one_in_training() {
+        let row = |(number, labels): (usize, &str)| Row {
+            line: crate::data::Line::Number(number),
+            text: number.to_string(),
+            answer: Answer::Labels(labels.chars().map(String::from).collect()),
+        };
+        let labels = ["ax", "a"].into_iter().chain(["b"; 12]).chain(["cx", "c"]);
+        let rows: Vec<Row> = labels.enumerate().map(row).collect();
+        for seed in 0..40 {
+            assert!(split(rows.clone(), seed).0.iter().any(|row| row.answer.items().len() == 2), "{seed}");
+        }
     }
 }

@@ -6,11 +6,25 @@ use std::path::Path;
 use anyhow::Result;
 use serde_json::Value;
 
+use super::columns::{structured, tokens};
+use super::{Form, Kind};
 use super::{Labelled, Line, Reading, Record};
 use crate::error::bad_input;
-use crate::recipe::{Form, Kind};
 
 const SAMPLE: usize = 2000;
+
+/// Whether a column is plainly meant for an extractor: it has objects, lists of lists, or a tag for each token.
+fn holds_spans(records: &[Record], column: &str) -> bool {
+    records.iter().filter(|record| record.cells.contains_key(column)).any(|record| {
+        let count = tokens(record, "tokens").map(|tokens| tokens.len()).filter(|count| *count > 1);
+        structured(record, column).is_ok_and(|cell| match &*cell {
+            Value::Array(list) => {
+                Some(list.len()) == count || list.iter().any(|one| one.is_object() || one.is_array())
+            }
+            cell => cell.is_object(),
+        })
+    })
+}
 
 /// Fills in the kind, and any columns that the usual names would not find.
 pub fn survey(path: &Path, given: &Reading) -> Result<Reading> {
@@ -18,14 +32,26 @@ pub fn survey(path: &Path, given: &Reading) -> Result<Reading> {
         |reading: &Reading| -> Result<Vec<Record>> { reading.records(path)?.0.take(SAMPLE).collect() };
     let as_kind = |kind| Reading { kind: Some(kind), ..given.clone() };
     // Spans and fields are unmistakable, while any word can pass for a label.
+    let mut broken: Option<(String, anyhow::Error)> = None;
     for reading in [as_kind(Kind::Extract), as_kind(Kind::Classify)] {
-        let mut split = Labelled::default();
-        let read = sample(&reading).and_then(|records| {
-            records.into_iter().try_for_each(|record| reading.add(record, Line::Number(0), &mut split))
+        let (mut split, records) = (Labelled::default(), sample(&reading).unwrap_or_default());
+        let column =
+            records.first().and_then(|record| reading.answer_among(&record.names())).map(str::to_owned);
+        let (marked, mut rest) =
+            (column.clone().filter(|name| holds_spans(&records, name)), records.into_iter());
+        let read = rest.try_for_each(|record| {
+            let place = format!("{}:{}", path.display(), record.line);
+            reading.add(record, Line::Number(0), &mut split).map_err(|error| error.context(place))
         });
-        if read.is_ok() && split.rows.iter().any(|row| !row.answer.items().is_empty()) {
-            return Ok(reading);
+        match read {
+            Err(error) if reading.kind == Some(Kind::Extract) => broken = marked.map(|name| (name, error)),
+            Ok(()) if broken.as_ref().is_some_and(|(name, _)| Some(name) == column.as_ref()) => {}
+            Ok(()) if split.rows.iter().any(|row| !row.answer.items().is_empty()) => return Ok(reading),
+            _ => {}
         }
+    }
+    if let Some((_, error)) = broken {
+        return Err(error);
     }
     let records = sample(&as_kind(Kind::Classify))?;
     let mut columns: BTreeMap<&str, Vec<String>> = BTreeMap::new();

@@ -6,7 +6,6 @@ use rand::prelude::*;
 use serde_json::json;
 
 use super::*;
-use crate::recipe::Kind;
 
 /// `capacity` sets where the stream's chunks end.
 fn read(bytes: &[u8], kind: Kind, capacity: usize) -> anyhow::Result<Vec<Row>> {
@@ -128,5 +127,73 @@ fn damaged_files_are_read_or_refused_as_bad_input() {
                 "{outcome:?}: {bytes:?}"
             );
         }
+    }
+}
+
+fn in_file<T>(content: &str, with: impl FnOnce(&std::path::Path) -> T) -> T {
+    let file = tempfile::NamedTempFile::new().unwrap();
+    std::fs::write(file.path(), content).unwrap();
+    with(file.path())
+}
+
+fn first_answer(content: &str, reading: &Reading) -> serde_json::Value {
+    let row = in_file(content, |path| reading.labelled(&[path.into()])).unwrap().rows.remove(0);
+    row.answer.to_json(&row.text)
+}
+
+#[test]
+fn plain_lines_are_not_taken_for_tags_or_a_header() {
+    let texts = |content| -> Vec<String> {
+        in_file(content, |path| {
+            Reading::default().unlabelled(path).unwrap().map(|row| row.text.unwrap()).collect()
+        })
+    };
+    for lines in ["where is my E-ticket\n", "my E-mail\na U-turn\n", "my parcel\nText, call or email me\n"] {
+        assert_eq!(texts(lines), lines.lines().collect::<Vec<_>>());
+    }
+    assert_eq!(texts("to O\nOslo B-city\n"), ["to Oslo"]);
+    assert_eq!(texts("May\nid,text\n1,hello\n"), ["hello"]);
+}
+
+#[test]
+fn a_space_after_the_separator_hides_no_quote() {
+    let rows = read(b"label, text\na,  \"x, \"\"y\"\"\"\nb, z\n", Kind::Classify, 99).unwrap();
+    assert_eq!(rows.iter().map(|row| row.text.as_str()).collect::<Vec<_>>(), ["x, \"y\"", "z"]);
+}
+
+#[test]
+fn a_cell_spells_a_list_of_values_and_a_label_outranks_a_completion() {
+    let fields = Some(["a", "b", "c"].map(String::from).into());
+    let extract = Reading { kind: Some(Kind::Extract), fields, ..Reading::default() };
+    let table = "text;a;b;c\nx y [1];\"[\"\"x\"\",\"\"y\"\"]\";[];[1]\n";
+    assert_eq!(first_answer(table, &extract)["fields"], json!({"a": ["x", "y"], "c": "[1]"}));
+    let classify = Reading { kind: Some(Kind::Classify), ..Reading::default() };
+    let row = r#"{"prompt": "q", "completion": "a long reply", "label": "good"}"#;
+    assert_eq!(first_answer(row, &classify)["label"], "good");
+}
+
+#[test]
+fn a_file_is_scored_as_the_training_files_were_read() {
+    let like = |columns: serde_json::Value| {
+        let columns: Columns = serde_json::from_value(columns).unwrap();
+        Reading { kind: Some(columns.kind), ..Reading::default() }.like(&columns)
+    };
+    let queues = like(json!({"kind": "classify", "text": "text", "label": "Queues"}));
+    assert_eq!(first_answer("text;Queues\nx;[1,2]\n", &queues)["labels"], json!(["1", "2"]));
+    let wide = like(json!({"kind": "extract", "text": "text", "offsets": "utf16"}));
+    assert_eq!(
+        first_answer(r#"{"text": "🙂ab c", "spans": [[2, 4, "x"]]}"#, &wide)["fields"],
+        json!({"x": "ab"})
+    );
+}
+
+#[test]
+fn a_survey_tells_of_broken_spans_and_makes_no_classifier_of_them() {
+    for (row, message) in [
+        (r#"{"tokens": ["a", "b"], "tags": [0, 1]}"#, ":1: the tag 0 has no name"),
+        (r#"{"text": "ab", "spans": [[1, 9, "x"]]}"#, ":1: span"),
+    ] {
+        let error = format!("{:#}", in_file(row, |path| survey(path, &Reading::default())).err().unwrap());
+        assert!(error.contains(message), "{error}");
     }
 }

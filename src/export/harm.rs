@@ -9,7 +9,7 @@ use ndarray::{Array1, Axis};
 
 use super::onnx::{Repairs, Treatment, is_levelled};
 use super::quantize::{self, BLOCK};
-use crate::model::{Matrix, Model, Pass, Sequence, Slot, Transformer, ops};
+use crate::model::{Matrix, Model, Part, Pass, Sequence, Slot, Transformer, ops};
 
 /// For each matrix, the treatments from the cheapest on, each with the size of its error against the product's.
 pub struct Harm(BTreeMap<Slot, Vec<(Treatment, f32)>>);
@@ -38,10 +38,10 @@ impl Harm {
                 gaps.sum::<f32>() / inputs.len() as f32
             };
             let (levelled, factors) = (is_levelled(shape, slot), smoothing(&inputs, weight));
-            let int8 = |weight: &Matrix| match quantize::diagonal_apart(slot, weight)
-                .map(|own| Matrix::from_diag(&own))
-            {
-                Some(own) => restored(quantize::per_row(&(weight - &own), reduce_range)) + own,
+            let int8 = |weight: &Matrix| match quantize::diagonal_apart(slot, weight) {
+                Some((own, rest)) => {
+                    restored(quantize::per_row(&rest, reduce_range)) + Matrix::from_diag(&own)
+                }
                 None => restored(quantize::per_row(weight, reduce_range)),
             };
             let smoothed = error(int8(&(weight * &factors)), &|input| dynamic(&(input / &factors), levelled));
@@ -52,7 +52,16 @@ impl Harm {
             ];
             Ok((slot, tried))
         };
-        Ok(Self(seen.into_inner().into_iter().map(of_matrix).collect::<Result<_>>()?))
+        let mut each: BTreeMap<_, _> = seen.into_inner().into_iter().map(of_matrix).collect::<Result<_>>()?;
+        // A table that is only looked up is int8 or float.
+        for slot in
+            [Part::Embedding, Part::Positions].map(Part::slot).into_iter().filter(|slot| shape.has(*slot))
+        {
+            let table = &model.weights[&slot];
+            let error = || relative_gap(&restored(quantize::per_row(table, false)), table);
+            each.entry(slot).or_insert_with(|| vec![(Treatment::Int8, error())]);
+        }
+        Ok(Self(each))
     }
 
     /// Ever wider repairs: each gives every matrix the cheapest treatment whose error is under half the last bound.
@@ -120,7 +129,7 @@ fn dynamic(input: &Matrix, levelled: bool) -> Matrix {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::model::{Output, Part};
+    use crate::model::Output;
 
     #[test]
     fn the_matrix_with_an_outlying_input_channel_is_repaired_first_and_by_smoothing() {
@@ -131,5 +140,14 @@ mod tests {
         let first: Vec<_> = rounds[0].iter().map(|(slot, treatment)| (*slot, treatment.name())).collect();
         assert_eq!(first, [(Part::Up.of(1), "smoothed")]);
         assert!(rounds.last().unwrap().values().filter(|one| **one == Treatment::Float).count() == 1 + 2 * 4);
+    }
+
+    #[test]
+    fn the_widest_repair_leaves_no_table_in_int8() {
+        let model = Model::sample("bert", Output::Tags(vec!["O".into(), "B-city".into()]), true);
+        let widest = Harm::measure(&model, &[(1..20).collect()], true).unwrap().repairs().pop().unwrap();
+        assert!(
+            [Part::Embedding, Part::Positions].iter().all(|part| widest[&part.slot()] == Treatment::Float)
+        );
     }
 }

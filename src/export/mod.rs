@@ -16,8 +16,8 @@ pub use manifest::{Manifest, Origin, SeparateHead};
 use crate::model::{Architecture, Model, Output, Part, Pooling, Role};
 use crate::recipe::{Artifact, Export};
 use crate::store::atomic;
+use gguf::Storage;
 use onnx::{Precision, Repairs};
-use quantize::Storage;
 
 pub const HEAD_FILE: &str = "head.safetensors";
 

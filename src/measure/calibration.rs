@@ -140,7 +140,7 @@ pub fn calibrate(
         tok_s: decoding_speed(&free),
         cold_ms,
         rss_mib,
-        size_mib: store::size(bundle) as f64 / f64::from(1 << 20),
+        size_mib: store::mib(store::size(bundle)),
         requests: replies.len(),
         failures: failures.len(),
         wall_s,

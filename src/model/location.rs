@@ -10,7 +10,7 @@ use serde::Deserialize;
 use crate::error::bad_input;
 use crate::store::{self, hub::Repo};
 
-const SINGLE: &str = "model.safetensors";
+pub(super) const SINGLE: &str = "model.safetensors";
 const INDEX: &str = "model.safetensors.index.json";
 
 #[derive(Clone)]

@@ -10,6 +10,7 @@ pub mod location;
 mod narrow;
 pub mod ops;
 pub mod probe;
+mod stored;
 mod trained;
 mod transformer;
 mod weights;

@@ -6,12 +6,12 @@ use anyhow::Result;
 use ndarray::Axis;
 use serde_json::json;
 
-use super::base::Stored;
 use super::location::Location;
+use super::stored::Stored;
 use super::{Architecture, Matrix, Output, Slot, TensorFile, Weights, family, write_tensors};
 use crate::store::atomic;
 use crate::task::Vocab;
-use crate::task::prompt::{TURN_END, chat_template};
+use crate::task::prompt::chat_template;
 
 pub struct Model {
     pub architecture: Architecture,
@@ -20,7 +20,7 @@ pub struct Model {
 }
 
 impl Model {
-    pub const WEIGHTS: &str = "model.safetensors";
+    pub const WEIGHTS: &str = super::location::SINGLE;
     pub const TOKENIZER: &str = "tokenizer.json";
     /// What stands beside the weights, here and in every bundle. Only a generator has the last.
     pub const COMPANIONS: [&str; 4] =
@@ -63,7 +63,7 @@ impl Model {
     pub fn save(&self, folder: &Path, max_answer: usize) -> Result<()> {
         let (shape, vocab) = (&self.architecture, &self.vocab);
         let generates = shape.output == Output::Tokens;
-        let end = if generates { Some(TURN_END) } else { vocab.after.as_deref() };
+        let end = vocab.end(generates);
         let mut named =
             vec![("bos", vocab.before.as_deref()), ("eos", end), ("pad", vocab.padding.as_deref())];
         if !shape.family.decoder {

@@ -25,7 +25,7 @@ pub fn answers_file(set: &str, manner: Option<(Format, Decoding)>) -> String {
 }
 
 /// The rows that are not wholly right, the most confident first: those are the likeliest to be labelled wrongly.
-pub fn wrong_rows(gold: &Gold, replies: &[Reply]) -> String {
+pub fn wrong_lines(gold: &Gold, replies: &[Reply]) -> String {
     let counted = gold.rows.iter().zip(replies).zip(metrics::counts(&gold.rows, replies));
     let mut wrong: Vec<_> =
         counted.filter(|(_, counts)| counts.extra + counts.missed > 0).map(|(pair, _)| pair).collect();
@@ -48,12 +48,23 @@ impl Step for Evaluate<'_> {
 
     fn inputs(&self, context: &Context) -> Result<Inputs> {
         let prepared = Phase::Prepare.of(&self.model.task);
-        Ok(Inputs::new(1)
+        Ok(Inputs::new(2)
             .with("the trained model", context.digest(&Phase::Train.of(self.name), train::MODEL))
             .with("the validation rows", context.digest(&prepared, prepare::VALIDATION))
             .with("the test rows", context.digest(&prepared, prepare::TEST))
             .with("decoding", self.model.decoding)
             .with("abstain", self.model.abstain))
+    }
+
+    /// `train` does not read `abstain`, so it can be fresh when that is new.
+    fn check(&self, context: &Context) -> Result<()> {
+        let prepared: prepare::Report =
+            context.read(&Phase::Prepare.of(&self.model.task), prepare::REPORT)?;
+        if self.model.abstain.is_some() && !prepared.one_label {
+            let message = "only a task with one label a row can abstain";
+            return Err(context.recipe.source.error(&["models", self.name, "abstain"], message, "remove it"));
+        }
+        Ok(())
     }
 
     fn run(&self, context: &Context, job: &Job) -> Result<()> {
@@ -84,7 +95,7 @@ impl Step for Evaluate<'_> {
                 if number == 0 {
                     atomic::write(
                         &job.folder.join(format!("wrong.{set}.jsonl")),
-                        wrong_rows(&gold, &replies),
+                        wrong_lines(&gold, &replies),
                     )?;
                 }
                 scores.insert(title, metrics);

@@ -14,7 +14,7 @@ use crate::measure::gates::{self, Verdict};
 use crate::model::Model;
 use crate::recipe::{self, Artifact, Lane};
 use crate::runtime::Runtime;
-use crate::store::{self, Digest, atomic};
+use crate::store::{self, atomic};
 use crate::task::Task;
 use crate::task::metrics::Gold;
 
@@ -60,9 +60,6 @@ impl Export<'_> {
             repairs,
             bundle,
         )?;
-        let hashed = store::files_below(bundle)?
-            .into_iter()
-            .map(|name| Ok((name.clone(), Digest::of_file(&bundle.join(name))?)));
         let manifest = Manifest {
             format_version: Manifest::VERSION,
             name: artifact.to_string(),
@@ -80,7 +77,7 @@ impl Export<'_> {
             spec: task.spec.clone(),
             model_file: export::model_file(artifact.export),
             separate_head,
-            files: hashed.collect::<Result<_>>()?,
+            files: store::digests_below(bundle)?,
         };
         atomic::write_json(&bundle.join(Manifest::FILE), &manifest)?;
         Ok(manifest)
@@ -131,7 +128,7 @@ impl Step for Export<'_> {
 
     fn inputs(&self, context: &Context) -> Result<Inputs> {
         let (trained, repaired) = (Phase::Train.of(self.0.model_name), self.is_repaired());
-        Ok(Inputs::new(1)
+        Ok(Inputs::new(2)
             .with("the trained model", context.digest(&trained, train::MODEL))
             .with("the base or its layers", context.digest(&trained, train::ORIGIN))
             .with("task", &self.0.model.task)
@@ -162,7 +159,7 @@ impl Step for Export<'_> {
             ));
             manifest = self.repair(context, &model, &task, &bundle)?;
         }
-        let size = bundle.join(&manifest.model_file).metadata()?.len() as f64 / f64::from(1 << 20);
+        let size = store::mib(store::size(&bundle.join(&manifest.model_file)));
         log::info(format_args!("export {artifact}: {}, {size:.1} MiB", manifest.model_file));
         Ok(())
     }

@@ -110,6 +110,8 @@ struct Context<'a> {
     host: Host,
     /// Only looking: nothing is written or downloaded.
     read_only: bool,
+    /// Steps may run on other machines than the one that checks them.
+    remote: bool,
     digests: &'a DigestCache,
     finished: BTreeMap<StepId, Finished>,
 }

@@ -234,7 +234,7 @@ impl Step for Prepare<'_> {
     }
 
     fn inputs(&self, context: &Context) -> Result<Inputs> {
-        let inputs = Inputs::new(1).with("reading", self.settings.reading());
+        let inputs = Inputs::new(2).with("reading", self.settings.reading());
         let inputs = inputs.with("seed", self.settings.validation.is_none().then_some(self.settings.seed));
         Ok(self
             .digests(context)?
@@ -284,8 +284,10 @@ impl Step for Prepare<'_> {
             splits.insert((*split).into(), summary);
         }
         atomic::write_with(&job.folder.join(TRAIN), |file| Ok(serde_json::to_writer(file, &train)?))?;
-        let TaskSettings { kind, label, fields, label_separator, tags, .. } = self.settings.clone();
-        let columns = Columns { kind, text: text_column, label, fields, label_separator, tags };
+        let TaskSettings { kind, label, fields, label_separator, tags, offsets: counted, .. } =
+            self.settings.clone();
+        let columns =
+            Columns { kind, text: text_column, label, fields, label_separator, tags, offsets: counted };
         let report = Report {
             columns,
             one_label,

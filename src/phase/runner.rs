@@ -144,6 +144,7 @@ impl<'a> Runner<'a> {
             artifacts,
             host: here.clone(),
             read_only: request.dry_run,
+            remote: request.is_slurm(),
             digests,
             finished: BTreeMap::new(),
         };
@@ -154,11 +155,16 @@ impl<'a> Runner<'a> {
         Work::new(self.request.artifacts, &step.id())
     }
 
+    fn node_kind(&self, step: &dyn Step) -> String {
+        slurm::node_kind(self.context.recipe, step.id().phase)
+    }
+
     /// What Slurm measured holds for the node that it ran on, so whoever only looks on takes that node for the host.
     fn inputs(&mut self, step: &dyn Step, looking_on: bool) -> Result<Inputs> {
         let node = self
             .work(step)
             .last()
+            .filter(|last| last.node_kind.as_ref().is_none_or(|kind| *kind == self.node_kind(step)))
             .and_then(|last| last.node)
             .filter(|_| looking_on && (self.request.dry_run || self.request.is_slurm()));
         self.context.host = node.unwrap_or_else(|| self.here.clone());
@@ -288,6 +294,7 @@ impl<'a> Runner<'a> {
             inputs,
             failure,
             node: self.request.is_slurm().then(|| self.context.host.clone()),
+            node_kind: self.request.is_slurm().then(|| self.node_kind(step)),
         })
     }
 
@@ -313,7 +320,12 @@ impl<'a> Runner<'a> {
                 if forced && store::env("SLURM_RESTART_COUNT").is_none() {
                     let _ = std::fs::remove_file(work.checkpoint(inputs));
                 }
-                let finished = work.produce(inputs, |job| contain_panic(|| step.run(&self.context, job)))?;
+                let finished = work.produce(inputs, |job| {
+                    contain_panic(|| step.run(&self.context, job))?;
+                    // The user's files were hashed before they were read.
+                    let same = id.phase != Phase::Prepare || step.inputs(&self.context)? == *inputs;
+                    same.then_some(()).context("a file changed while it was read; run again")
+                })?;
                 if id.phase == Phase::Train {
                     let (seconds, model) =
                         (began.elapsed().as_secs_f64(), finished.folder.join(super::train::MODEL));

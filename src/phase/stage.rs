@@ -45,7 +45,7 @@ impl Stage<'_> {
     /// Without the verdicts and the card's digest.
     fn evidence(&self, context: &Context, manifest: &Manifest, digest: Digest) -> Result<Evidence> {
         let artifact = self.0;
-        let earlier = Bundle::open(&Registry::new(context.artifacts).path(&Version::new(artifact, &digest)));
+        let earlier = Registry::new(context.artifacts).history(&Version::new(artifact, &digest))?;
         let rule = match manifest.spec.schema {
             Schema::Label { .. } => "accuracy: rows whose label is exactly right",
             Schema::Labels { .. } => "micro_f1: exact labels",
@@ -107,7 +107,7 @@ impl Stage<'_> {
             ),
             row_counts: details.row_counts,
             requests: outcomes,
-            earlier: earlier.map(|bundle| bundle.evidence.into_history()).unwrap_or_default(),
+            earlier,
         })
     }
 
@@ -182,8 +182,7 @@ impl Step for Stage<'_> {
         let (files_mib, mut card) = (evidence.calibration.size_mib, String::new());
         for _ in 0..2 {
             let papers = card.len() + evidence.to_text()?.len();
-            evidence.calibration.size_mib =
-                ((files_mib + papers as f64 / f64::from(1 << 20)) * 1e3).ceil() / 1e3;
+            evidence.calibration.size_mib = ((files_mib + store::mib(papers as u64)) * 1e3).ceil() / 1e3;
             evidence.gates = self.judge(&evidence);
             card = card::render(&manifest, &evidence);
         }

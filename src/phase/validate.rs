@@ -119,7 +119,7 @@ impl Step for Validate<'_> {
 
     fn inputs(&self, context: &Context) -> Result<Inputs> {
         let (set, file) = prepare::judged_set(self.0.task);
-        Ok(measured_inputs(context, self.0, 1)?
+        Ok(measured_inputs(context, self.0, 2)?
             .with("the further sets", context.digest(&Phase::Prepare.of(&self.0.model.task), "sets/"))
             .with(&format!("the {set} rows"), context.digest(&Phase::Prepare.of(&self.0.model.task), file))
             .with(
@@ -166,7 +166,7 @@ impl Step for Validate<'_> {
                     &job.folder.join(DETAILS),
                     &Details { drift: Drift::new(&gold.rows, &trained, &replies), row_counts, sets },
                 )?;
-                atomic::write(&job.folder.join(WRONG), evaluate::wrong_rows(gold, &replies))?;
+                atomic::write(&job.folder.join(WRONG), evaluate::wrong_lines(gold, &replies))?;
             }
             ways.push(scored);
         }

@@ -31,6 +31,9 @@ pub struct Attempt {
     pub failure: Option<String>,
     /// The Slurm node that it ran on.
     pub node: Option<Host>,
+    /// What was asked of Slurm, as far as it chooses the node and the threads.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub node_kind: Option<String>,
 }
 
 impl Work {
@@ -58,13 +61,10 @@ impl Work {
         let (folder, checkpoint) = (self.folder(inputs), self.checkpoint(inputs));
         let finished = atomic::write_folder(&folder, |aside| {
             run(&Job { folder: aside, checkpoint: &checkpoint })?;
-            let hashed = store::files_below(aside)?
-                .into_iter()
-                .map(|name| Ok((name.clone(), Digest::of_file(&aside.join(name))?)));
             let finished = Finished {
                 folder: folder.clone(),
                 inputs: inputs.clone(),
-                files: hashed.collect::<Result<_>>()?,
+                files: store::digests_below(aside)?,
             };
             atomic::write_json(&aside.join(RECORD), &finished)?;
             Ok(finished)
@@ -85,6 +85,11 @@ impl Work {
         std::fs::create_dir_all(&self.root)
             .with_context(|| format!("cannot create {}", self.root.display()))?;
         store::lock(&self.root.join("lock"))
+    }
+
+    pub fn is_locked(&self) -> bool {
+        let file = std::fs::File::options().append(true).open(self.root.join("lock"));
+        file.is_ok_and(|file| matches!(file.try_lock(), Err(std::fs::TryLockError::WouldBlock)))
     }
 
     pub fn note(&self, attempt: Attempt) -> Result<()> {

@@ -5,6 +5,7 @@ use std::ops::RangeInclusive;
 
 use anyhow::Result;
 
+use super::figures::*;
 use super::settings::*;
 use super::source::Source;
 use crate::error::suggest;

@@ -10,6 +10,7 @@ use super::source::{Source, merge};
 const MOST: usize = 1000;
 /// Keys that belong to the model itself. Any other is taken for one of `train`'s.
 const OWN: &[&str] = &[
+    "task",
     "base",
     "layers",
     "tolerance",
@@ -21,6 +22,7 @@ const OWN: &[&str] = &[
     "decoding",
     "abstain",
     "teacher",
+    "unlabelled",
     "exports",
 ];
 
@@ -49,9 +51,17 @@ pub fn expand(recipe: &mut Table, source: &mut Source) -> Result<BTreeMap<String
         let Some(Value::Table(mut matrix)) = model.remove("matrix") else {
             return Err(fault("it is not a table".into()));
         };
-        if let Some(Value::Table(train)) = matrix.remove("train") {
-            matrix.extend(train);
+        match matrix.remove("train") {
+            Some(Value::Table(train)) => matrix.extend(train),
+            Some(_) => return Err(fault("`train` is not a table of lists".into())),
+            None => {}
         }
+        // `--set` overrides the matrix too.
+        let set = source.overrides.get("models").and_then(|models| models.get(&name));
+        matrix.retain(|key, _| {
+            let table = if OWN.contains(&key) { set } else { set.and_then(|set| set.get("train")) };
+            table.and_then(|table| table.get(key.trim_start_matches("train."))).is_none()
+        });
         let mut combinations = vec![(name.clone(), name.clone(), model)];
         for (key, values) in &matrix {
             let values = values

@@ -1,6 +1,7 @@
 //! A recipe whose every key has been checked.
 
 mod check;
+mod figures;
 mod fitted;
 mod matrix;
 mod settings;
@@ -12,6 +13,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 
+pub use figures::*;
 pub use fitted::fitted;
 pub use settings::*;
 pub use source::Source;

@@ -1,33 +1,15 @@
 //! The recipe's keys, their types and their defaults.
 
 use std::collections::BTreeMap;
-use std::fmt;
 use std::path::PathBuf;
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::data::Reading;
+pub use crate::data::Kind;
+use crate::data::{Form, Offsets, Reading, words};
 
-/// An enum of plain words, spelled the same in a recipe, in JSON and in messages.
-macro_rules! words {
-    ($(#[$doc:meta])* $name:ident { $($variant:ident = $word:literal),+ }) => {
-        $(#[$doc])*
-        #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema, clap::ValueEnum)]
-        pub enum $name { $(#[serde(rename = $word)] #[value(name = $word)] $variant),+ }
-
-        impl fmt::Display for $name {
-            fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-                f.pad(match self { $(Self::$variant => $word),+ })
-            }
-        }
-    };
-}
-
-words!(Kind { Classify = "classify", Extract = "extract" });
 words!(Head { Generate = "generate", Label = "label", Spans = "spans" });
-words!(Form { Json = "json", Table = "table", Conll = "conll", Lines = "lines" });
-words!(Offsets { CodePoints = "codepoints", Utf16 = "utf16", Bytes = "bytes" });
 words!(
     /// Whether drift from the trained model gates an export, or only advises.
     Lane { Quality = "quality", Performance = "performance" }
@@ -373,56 +355,3 @@ pub struct Limit {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub max: Option<f64>,
 }
-
-/// Figures of an artifact's answers. A gate on one must hold in every prompt format.
-pub const QUALITY_FIGURES: &[&str] = &[
-    "accuracy",
-    "micro_f1",
-    "macro_f1",
-    "precision",
-    "recall",
-    "exact_match",
-    "interval_low",
-    "interval_high",
-    "majority",
-    "ece",
-    "coverage",
-    "covered_accuracy",
-    "malformed",
-    "rows",
-    "overlap",
-    "drop",
-    "drop_p",
-    "agreement",
-    "similarity",
-    "standard_error",
-];
-
-pub const CALIBRATION_FIGURES: &[&str] = &[
-    "ttft_p50",
-    "ttft_p95",
-    "latency_p50",
-    "latency_p95",
-    "tok_s",
-    "cold_ms",
-    "rss_MiB",
-    "size_MiB",
-    "requests",
-    "failures",
-    "wall_s",
-];
-
-/// Measured only if the recipe asks for them.
-pub const LOAD_FIGURES: &[&str] = &[
-    "throughput",
-    "throughput_in_budget",
-    "loaded_latency_p95",
-    "loaded_ttft_p95",
-    "loaded_rss_MiB",
-    "loaded_failures",
-    "prefill_tok_s",
-    "decode_tok_s",
-];
-
-/// Those of an export's answers that compare them with the trained model's.
-pub const DRIFT_FIGURES: &[&str] = &["drop", "drop_p", "agreement", "similarity"];

@@ -19,7 +19,7 @@ use crate::store::Digest;
 pub struct Source {
     path: PathBuf,
     text: String,
-    overrides: Table,
+    pub(super) overrides: Table,
     /// For each model of a sweep, the model whose matrix it comes from.
     #[serde(skip)]
     pub(super) swept: BTreeMap<String, String>,

@@ -6,7 +6,7 @@ use std::time::Duration;
 use anyhow::{Result, ensure};
 
 use super::signature::{self, PublicKey};
-use super::{Evidence, card};
+use super::{Evidence, Version, card};
 use crate::error::{Rejected, bad_input};
 use crate::export::Manifest;
 use crate::measure;
@@ -27,6 +27,10 @@ pub struct Bundle {
 
 fn rejected(path: &Path, fault: impl std::fmt::Display) -> anyhow::Error {
     Rejected(format!("{}: {fault}", path.display())).into()
+}
+
+fn paper(path: &Path, name: &str) -> Result<Vec<u8>> {
+    Ok(store::read(&path.join(name)).map_err(|error| Rejected(format!("{error:#}; {REMEDY}")))?)
 }
 
 impl Bundle {
@@ -50,12 +54,9 @@ impl Bundle {
         Ok(Self { path: path.canonicalize()?, manifest, evidence })
     }
 
-    /// Opens a bundle only if a trusted key signed it and every file is as it was then. Nothing of it is parsed
-    /// before the signature holds.
-    pub fn verify(path: &Path, trusted: &[PublicKey]) -> Result<Self> {
-        let read =
-            |name| store::read(&path.join(name)).map_err(|error| Rejected(format!("{error:#}; {REMEDY}")));
-        let (evidence, signature) = (read(Evidence::FILE)?, read(signature::FILE)?);
+    /// Opens a bundle only if a trusted key signed its evidence. Nothing of it is parsed before that holds.
+    pub(super) fn signed(path: &Path, trusted: &[PublicKey]) -> Result<Self> {
+        let (evidence, signature) = (paper(path, Evidence::FILE)?, paper(path, signature::FILE)?);
         if !trusted.iter().any(|key| key.signed(&evidence, &signature)) {
             let remedy = "if it is someone else's, name their public key with --key";
             return Err(rejected(
@@ -63,9 +64,14 @@ impl Bundle {
                 format_args!("the evidence has been changed, or no trusted key signed it; {remedy}"),
             ));
         }
-        let bundle = Self::open(path).map_err(|error| Rejected(format!("{error:#}")))?;
+        Ok(Self::open(path).map_err(|error| Rejected(format!("{error:#}")))?)
+    }
+
+    /// Opens a bundle only if it is signed, and every file is as it was then.
+    pub fn verify(path: &Path, trusted: &[PublicKey]) -> Result<Self> {
+        let bundle = Self::signed(path, trusted)?;
         bundle.manifest.verify(path, Digest::of_file)?;
-        if Digest::of(read(card::FILE)?) != bundle.evidence.card_sha256 {
+        if Digest::of(paper(path, card::FILE)?) != bundle.evidence.card_sha256 {
             return Err(rejected(
                 &path.join(card::FILE),
                 format_args!("it does not match the evidence; {REMEDY}"),
@@ -108,6 +114,6 @@ impl Bundle {
 
     /// `NAME@DIGEST`, with the digest's start.
     pub fn title(&self) -> String {
-        format!("{}@{}", self.manifest.name, self.evidence.digest.short())
+        Version::of(self).to_string()
     }
 }

@@ -6,8 +6,9 @@ use std::path::PathBuf;
 
 use anyhow::{Context, Result};
 
-use super::{Registry, Version, folder_names};
+use super::{Registry, Version};
 use crate::error::bad_input;
+use crate::store::folder_names;
 use crate::store::{self, atomic};
 
 #[derive(Clone)]

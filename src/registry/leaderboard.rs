@@ -7,7 +7,6 @@ use serde::Serialize;
 use super::{Bundle, Mark, Registry, Version};
 use crate::measure::{Calibration, Duel, Quality};
 use crate::recipe::Export;
-use crate::runtime::Runtime;
 use crate::store::Digest;
 use crate::table::figure;
 
@@ -178,25 +177,6 @@ impl Registry {
                 .then(b.selected.cmp(&a.selected))
         });
         entries
-    }
-
-    /// The policy of `gc`: a version underperforms if another live one, in the same runtime and on the same rows,
-    /// is significantly better while at most a twentieth larger and a quarter slower.
-    pub fn outdone<'a>(&self, bundle: &Bundle, others: &'a [Bundle]) -> Option<(&'a Bundle, Duel)> {
-        let (own, runtime) = (&bundle.evidence.calibration, Runtime::of(bundle.manifest.export));
-        let rivals = others.iter().filter(|other| {
-            let (theirs, version) = (&other.evidence.calibration, Version::of(other));
-            let as_quick =
-                theirs.latency_p50.zip(own.latency_p50).is_some_and(|(theirs, own)| theirs <= 1.25 * own);
-            let live = !self.has(&version, Mark::Retired) && !self.has(&version, Mark::TornDown);
-            live && as_quick
-                && theirs.size_mib <= 1.05 * own.size_mib
-                && other.manifest.task == bundle.manifest.task
-                && Runtime::of(other.manifest.export) == runtime
-        });
-        rivals
-            .filter_map(|other| Some((other, bundle.evidence.duel(&other.evidence)?)))
-            .find(|(_, duel)| duel.is_significantly_worse())
     }
 }
 

@@ -1,14 +1,13 @@
-//! What can be done to a staged version: promote, roll back, protect, retire and tear down.
+//! What can be done to a staged version: promote, roll back, protect and retire.
 
 use anyhow::Result;
 
-use super::bundle::PAPERS;
 use super::ledger::{self, Event};
 use super::signature::PublicKey;
 use super::{Bundle, Channel, Mark, Registry, Version};
 use crate::error::{Rejected, bad_input};
 use crate::measure::Duel;
-use crate::store::{self, atomic};
+use crate::store::atomic;
 
 /// What it takes to put a version on a channel.
 pub struct Checks<'a> {
@@ -17,7 +16,7 @@ pub struct Checks<'a> {
 }
 
 impl Registry {
-    fn record(&self, event: Event) -> Result<Event> {
+    pub(super) fn record(&self, event: Event) -> Result<Event> {
         ledger::append(&self.artifacts, &event).map(|()| event)
     }
 
@@ -39,6 +38,8 @@ impl Registry {
         if holder.as_ref() == Some(&version) {
             return Ok((channel, None));
         }
+        // A history that cannot be read must stop this before the ledger tells of it.
+        channel.rollback_target()?;
         bundle.check_health(checks.threads)?;
         let objection = holder.as_ref().and_then(|holder| {
             let met = Bundle::open(&self.path(holder)).and_then(|holder| {
@@ -56,8 +57,12 @@ impl Registry {
         if let Some(objection) = objection.as_ref().filter(|_| !force) {
             return Err(Rejected(format!("{objection}; --force promotes it anyway")).into());
         }
-        if self.path(&version).canonicalize().ok().as_ref() != Some(&bundle.path) {
-            atomic::write_folder(&self.path(&version), |aside| {
+        // A sound copy that is here already may have later measurements.
+        let own = self.path(&version);
+        if own.canonicalize().ok().as_ref() != Some(&bundle.path)
+            && Bundle::verify(&own, checks.trusted).is_err()
+        {
+            atomic::write_folder(&own, |aside| {
                 atomic::copy_folder(&bundle.path, aside).and_then(|()| Bundle::verify(aside, checks.trusted))
             })?;
         }
@@ -98,41 +103,25 @@ impl Registry {
         self.mark(version, Mark::Protected, on).map(|()| event)
     }
 
-    /// Why `gc` must leave a version alone, if it must.
-    pub fn needed(&self, version: &Version) -> Result<Option<String>> {
-        for channel in self.channels() {
-            if channel.rollback_target()?.as_ref() == Some(version) {
-                return Ok(Some(format!("a rollback of {channel} would go to it")));
-            }
-        }
-        Ok(self.in_use(version))
-    }
-
-    fn in_use(&self, version: &Version) -> Option<String> {
+    pub(super) fn in_use(&self, version: &Version) -> Option<String> {
         let held = self.channels().into_iter().find(|channel| channel.holder().as_ref() == Some(version));
         held.map(|channel| format!("it is deployed on {channel}"))
             .or_else(|| self.has(version, Mark::Protected).then(|| "it is protected".into()))
     }
 
-    /// The caller holds the lock.
-    pub fn retire(&self, version: &Version, reason: Option<String>) -> Result<Event> {
+    pub fn retire(&self, version: &Version) -> Result<Event> {
+        let _lock = self.lock()?;
         if let Some(why) = self.in_use(version) {
             return Err(bad_input(
                 format!("{version} cannot be retired: {why}"),
                 "promote another version in its place, or run `toolkit protect --off`",
             ));
         }
-        let event = self.record(Event { reason, ..Event::new("retire", version) })?;
-        self.mark(version, Mark::Retired, true).map(|()| event)
+        self.mark_retired(version, None)
     }
 
-    /// Removes the model's files, and keeps its papers. The caller holds the lock.
-    pub fn tear_down(&self, version: &Version) -> Result<()> {
-        self.record(Event::new("tear down", version))?;
-        self.mark(version, Mark::TornDown, true)?;
-        let files = store::files_below(&self.path(version))?
-            .into_iter()
-            .filter(|name| !PAPERS.contains(&name.as_str()));
-        files.map(|name| self.path(version).join(name)).try_for_each(|file| Ok(std::fs::remove_file(file)?))
+    pub(super) fn mark_retired(&self, version: &Version, reason: Option<String>) -> Result<Event> {
+        let event = self.record(Event { reason, ..Event::new("retire", version) })?;
+        self.mark(version, Mark::Retired, true).map(|()| event)
     }
 }

@@ -5,6 +5,7 @@ mod bundle;
 pub mod card;
 mod channel;
 mod evidence;
+mod gc;
 mod leaderboard;
 pub mod ledger;
 mod lifecycle;
@@ -16,7 +17,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result};
 use serde::{Deserialize, Serialize};
 
-pub use bundle::{Bundle, PAPERS};
+pub use bundle::Bundle;
 pub use channel::Channel;
 pub use evidence::Evidence;
 pub use leaderboard::{Entry, Status};
@@ -24,7 +25,7 @@ pub use lifecycle::Checks;
 
 use crate::error::{bad_input, describe, suggest};
 use crate::log;
-use crate::store::{self, Digest, atomic};
+use crate::store::{self, Digest, atomic, folder_names};
 
 pub struct Registry {
     artifacts: PathBuf,
@@ -66,16 +67,6 @@ impl fmt::Display for Version {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{}@{}", self.name, self.short)
     }
-}
-
-/// Folders and links, whether or not a link leads anywhere.
-pub fn folder_names(folder: &Path) -> Vec<String> {
-    let entries = std::fs::read_dir(folder).into_iter().flatten().flatten();
-    let entries = entries.filter(|entry| entry.file_type().is_ok_and(|kind| !kind.is_file()));
-    let mut names: Vec<String> = entries.filter_map(|entry| entry.file_name().into_string().ok()).collect();
-    names.retain(|name| !name.starts_with('.'));
-    names.sort();
-    names
 }
 
 impl Registry {
@@ -142,8 +133,31 @@ impl Registry {
             atomic::write(&aside.join(Evidence::FILE), text)?;
             ledger::append(&self.artifacts, &ledger::Event::new("stage", &version))
         })?;
-        self.mark(&version, Mark::TornDown, false)?;
+        if self.has(&version, Mark::TornDown) {
+            [Mark::Retired, Mark::TornDown]
+                .into_iter()
+                .try_for_each(|mark| self.mark(&version, mark, false))?;
+        }
         Ok(self.path(&version))
+    }
+
+    /// The earlier measurements of a version that is staged again. They are about to be signed anew, so any that
+    /// the user's key did not sign are only put aside.
+    pub fn history(&self, version: &Version) -> Result<Vec<evidence::Earlier>> {
+        let (path, aside) = (self.path(version), self.path(version).with_extension("unverified.json"));
+        if !path.join(Evidence::FILE).exists() {
+            return Ok(Vec::new());
+        }
+        match Bundle::signed(&path, &signature::PublicKey::trusted(&[])?) {
+            Ok(bundle) => Ok(bundle.evidence.into_history()),
+            Err(_) => {
+                log::warn(format_args!(
+                    "{version}: its earlier evidence does not verify, and is kept only as {}",
+                    aside.display()
+                ));
+                atomic::copy(&path.join(Evidence::FILE), &aside).map(|()| Vec::new())
+            }
+        }
     }
 
     pub fn selection(&self, name: &str) -> Option<Selection> {

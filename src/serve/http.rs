@@ -1,4 +1,4 @@
-//! What every route shares (the token, the limits, the form of an error), and `/predict` and `/health`.
+//! What every route shares (the token, the limits, the form of an error), and `/health`.
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -13,8 +13,7 @@ use serde_json::{Value, json};
 
 use super::Server;
 use super::served::Served;
-use crate::data::{Reading, Record, Unlabelled};
-use crate::error::{Exit, bad_input};
+use crate::error::Exit;
 use crate::runtime::Predictor;
 use crate::store::Digest;
 
@@ -111,6 +110,13 @@ impl Served {
     }
 }
 
+pub fn late(limit: Duration) -> Refusal {
+    Refusal(
+        StatusCode::GATEWAY_TIMEOUT,
+        format!("no answer within {limit:?}; send less, or raise --timeout-ms"),
+    )
+}
+
 pub fn crashed() -> Refusal {
     Refusal(StatusCode::INTERNAL_SERVER_ERROR, "the model failed on this request".into())
 }
@@ -127,13 +133,10 @@ pub async fn guard(State(server): State<Arc<Server>>, request: Request, next: Ne
         Refusal(StatusCode::UNAUTHORIZED, "send the token as `Authorization: Bearer TOKEN`".into())
             .into_response()
     } else {
-        let late = |_| {
-            Refusal(
-                StatusCode::GATEWAY_TIMEOUT,
-                format!("no answer within {:?}; send less, or raise --timeout-ms", server.timeout()),
-            )
-        };
-        tokio::time::timeout(server.timeout(), next.run(request)).await.map_err(late).into_response()
+        tokio::time::timeout(server.timeout(), next.run(request))
+            .await
+            .map_err(|_| late(server.timeout()))
+            .into_response()
     };
     server.metrics.count(route, response.status().as_u16(), began.elapsed());
     response
@@ -149,47 +152,4 @@ pub async fn unknown(request: Request) -> Refusal {
 pub async fn health(State(server): State<Arc<Server>>) -> Response {
     let served = server.current.get();
     served.respond_json(&json!({"status": "ok", "name": served.bundle.manifest.name, "digest": served.bundle.evidence.digest}))
-}
-
-/// One row or an array of rows. In an array, a row that fails gets its error, and the others their answers.
-pub async fn predict(State(server): State<Arc<Server>>, request: Request) -> Result<Response, Refusal> {
-    let asked = request
-        .uri()
-        .query()
-        .into_iter()
-        .flat_map(|query| query.split('&'))
-        .find_map(|pair| pair.strip_prefix("top="));
-    let top: usize = asked.map_or(Ok(0), str::parse).map_err(|_| invalid("`top` is not a count"))?;
-    let (rows, several) = match server.json_body(request.into_body()).await? {
-        Value::Array(rows) => (rows, true),
-        row => (vec![row], false),
-    };
-    let (served, (send, receive)) = (server.current.get(), tokio::sync::oneshot::channel());
-    let reading = Reading::default().like(&served.bundle.manifest.columns);
-    served.submit(move |predictor| {
-        let answer = |(number, row): (usize, Value)| {
-            let top = row["top"].as_u64().map_or(top, |own| own as usize);
-            let Value::Object(cells) = row else {
-                return (
-                    None,
-                    Err(bad_input(
-                        format!("row {number} is not a JSON object such as {{\"text\": \"...\"}}"),
-                        "",
-                    )),
-                );
-            };
-            let Unlabelled { id, text, .. } = reading
-                .row_to_answer(Record { line: number, cells, tabular: false }, format!("row {number}"));
-            (id, text.and_then(|text| predictor.predict(&text, top)))
-        };
-        // Once the client has gone or the time is up, the rest is not worth computing.
-        let answers: Vec<_> = (1..).zip(rows).take_while(|_| !send.is_closed()).map(answer).collect();
-        drop(send.send(answers));
-    })?;
-    let mut answers = receive.await.map_err(|_| crashed())?;
-    server.metrics.count_rows(answers.len());
-    Ok(served.respond_json(&match answers.pop_if(|_| !several) {
-        Some((id, answer)) => Predictor::line(id, Ok(answer?)),
-        None => answers.into_iter().map(|(id, answer)| Predictor::line(id, answer)).collect(),
-    }))
 }

@@ -3,6 +3,7 @@
 mod http;
 mod metrics;
 mod openai;
+mod predict;
 mod served;
 
 use std::net::{IpAddr, Ipv4Addr, SocketAddr};
@@ -87,7 +88,7 @@ pub fn run(bundle: Bundle, channel: Option<Channel>, settings: Settings, threads
     let current = Current::start(bundle, channel, &settings, threads)?;
     let server = Arc::new(Server { settings, token, current, metrics: metrics::Metrics::default() });
     let routes = Router::new()
-        .route("/predict", post(http::predict))
+        .route("/predict", post(predict::predict))
         .route("/v1/chat/completions", post(openai::chat))
         .route("/v1/completions", post(openai::completions))
         .route("/v1/models", get(openai::models))

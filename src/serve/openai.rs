@@ -2,18 +2,20 @@
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
+use std::time::Duration;
 
 use axum::body::Body;
 use axum::extract::{Request, State};
 use axum::response::Response;
-use futures_util::StreamExt;
+use futures_util::{Stream, StreamExt, stream};
 use rand::prelude::*;
 use serde::Deserialize;
 use serde_json::{Value, json};
-use tokio::sync::mpsc::{UnboundedSender, unbounded_channel};
+use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
+use tokio::time::Instant;
 
 use super::Server;
-use super::http::{Refusal, crashed, invalid};
+use super::http::{Refusal, crashed, invalid, late};
 use super::served::Served;
 use crate::data::message_text;
 use crate::error::bad_input;
@@ -242,7 +244,30 @@ impl Writer {
     }
 }
 
+/// The events until `owed` more choices are finished. A stream that is cut short ends with an error.
+fn further(
+    receive: UnboundedReceiver<Event>,
+    owed: usize,
+    began: Instant,
+    limit: Duration,
+) -> impl Stream<Item = Event> {
+    stream::unfold((receive, owed), move |(mut receive, owed)| async move {
+        let left = owed.checked_sub(1)?;
+        let event = match tokio::time::timeout_at(began + limit, receive.recv()).await {
+            Ok(event) => event.unwrap_or_else(|| Event::Failed(crashed())),
+            Err(_) => Event::Failed(late(limit)),
+        };
+        let owed = match event {
+            Event::Text(..) => owed,
+            Event::Finished(..) => left,
+            Event::Failed(_) => 0,
+        };
+        Some((event, (receive, owed)))
+    })
+}
+
 async fn complete(server: &Server, request: Request, format: Format) -> Result<Response, Refusal> {
+    let began = Instant::now();
     let body = Some(server.json_body(request.into_body()).await?)
         .filter(Value::is_object)
         .ok_or_else(|| invalid("the body is not a JSON object"))?;
@@ -261,14 +286,12 @@ async fn complete(server: &Server, request: Request, format: Format) -> Result<R
             Event::Failed(refusal) => return Err(refusal),
             // A stream begins with its first event, so that a bad request still gets its status.
             first if streams => {
-                let (timeout, with_usage) = (server.timeout(), asked.stream_options["include_usage"] == true);
-                let rest = futures_util::stream::unfold(receive, move |mut receive| async move {
-                    Some((tokio::time::timeout(timeout, receive.recv()).await.ok()??, receive))
-                });
-                let events = futures_util::stream::iter([first])
-                    .chain(rest)
+                let with_usage = asked.stream_options["include_usage"] == true;
+                let owed = expected - usize::from(matches!(first, Event::Finished(..)));
+                let events = stream::iter([first])
+                    .chain(further(receive, owed, began, server.timeout()))
                     .map(Some)
-                    .chain(futures_util::stream::iter([None]));
+                    .chain(stream::iter([None]));
                 let chunks = events
                     .map(move |event| Ok::<_, std::convert::Infallible>(writer.chunk(event, with_usage)));
                 return Ok(served.respond("text/event-stream", Body::from_stream(chunks)));
@@ -304,4 +327,23 @@ pub async fn models(State(server): State<Arc<Server>>) -> Response {
 pub async fn model(State(server): State<Arc<Server>>) -> Response {
     let served = server.current.get();
     served.respond_json(&described(&served))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_stream_that_stalls_or_breaks_off_ends_with_an_error() {
+        let runtime = tokio::runtime::Builder::new_current_thread().enable_time().build().unwrap();
+        for (stalls, status) in [(true, 504), (false, 500)] {
+            let (send, receive) = unbounded_channel();
+            assert!(send.send(Event::Text(0, "a".into())).is_ok());
+            let _open = stalls.then_some(send);
+            let events: Vec<Event> = runtime.block_on(async {
+                further(receive, 1, Instant::now(), Duration::from_millis(5)).collect().await
+            });
+            assert!(matches!(&events[..], [Event::Text(..), Event::Failed(refusal)] if refusal.0 == status));
+        }
+    }
 }

@@ -9,9 +9,9 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
+use ring::digest::{self, SHA256};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
-use sha2::{Digest as _, Sha256};
 
 /// 64 lower-case hexadecimal digits.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
@@ -20,7 +20,7 @@ pub struct Digest(String);
 
 impl Digest {
     pub fn of(bytes: impl AsRef<[u8]>) -> Self {
-        Self::from_hash(&Sha256::digest(bytes))
+        Self::from_hash(digest::digest(&SHA256, bytes.as_ref()).as_ref())
     }
 
     pub fn of_json(value: &impl Serialize) -> Self {
@@ -29,10 +29,11 @@ impl Digest {
 
     pub fn of_file(path: &Path) -> Result<Self> {
         let hash = || -> std::io::Result<Self> {
-            let (mut file, mut hasher, mut buffer) = (File::open(path)?, Sha256::new(), vec![0; 1 << 20]);
+            let (mut file, mut hasher, mut buffer) =
+                (File::open(path)?, digest::Context::new(&SHA256), vec![0; 1 << 20]);
             loop {
                 match file.read(&mut buffer)? {
-                    0 => return Ok(Self::from_hash(&hasher.finalize())),
+                    0 => return Ok(Self::from_hash(hasher.finish().as_ref())),
                     count => hasher.update(&buffer[..count]),
                 }
             }

@@ -91,10 +91,9 @@ impl Repo {
         if let Some(path) = self.cached(commit, name) {
             return Ok(Some(path));
         }
-        // That a commit lacks a file is kept too, so that a warm cache needs no network.
-        let absent = self.folder.join(".no_exist").join(commit).join(name);
-        let Some(listing) = (if absent.exists() { None } else { self.listing(commit, name)? }) else {
-            let _ = atomic::write(&absent, "");
+        let Some(listing) =
+            (if self.absence(commit, name).exists() { None } else { self.listing(commit, name)? })
+        else {
             return Ok(None);
         };
         let link = self.folder.join("snapshots").join(commit).join(name);
@@ -125,6 +124,11 @@ impl Repo {
         Ok(Some(link))
     }
 
+    /// Marks that a commit lacks a file, so that a warm cache needs no network.
+    fn absence(&self, commit: &str, name: &str) -> PathBuf {
+        self.folder.join(".no_exist").join(commit).join(name)
+    }
+
     fn listing(&self, revision: &str, name: &str) -> Result<Option<Listing>> {
         if offline() {
             return Err(bad_input(
@@ -141,7 +145,13 @@ impl Repo {
             let header = |name| response.headers().get(name).and_then(|value| value.to_str().ok());
             let status = response.status();
             match (status.as_u16(), header("location")) {
-                (404, _) => return Ok(None),
+                (404, _) => {
+                    // Only a hub that names the commit has looked in it. A wrong endpoint gives 404 too.
+                    if let Some(commit) = header("x-repo-commit").filter(|commit| is_commit(commit)) {
+                        let _ = atomic::write(&self.absence(commit, name), "");
+                    }
+                    return Ok(None);
+                }
                 (401 | 403, _) => {
                     return Err(bad_input(
                         format!("the hub refused `{}` ({status})", self.id),

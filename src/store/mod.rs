@@ -6,6 +6,7 @@ mod http;
 pub mod hub;
 pub mod interrupt;
 
+use std::collections::BTreeMap;
 use std::fs::{File, TryLockError};
 use std::path::{Component, Path, PathBuf};
 
@@ -44,6 +45,28 @@ pub fn files_below(folder: &Path) -> Result<Vec<String>> {
     }
     files.sort();
     Ok(files)
+}
+
+/// The digest of each of [`files_below`].
+pub fn digests_below(folder: &Path) -> Result<BTreeMap<String, Digest>> {
+    files_below(folder)?
+        .into_iter()
+        .map(|name| Ok((name.clone(), Digest::of_file(&folder.join(name))?)))
+        .collect()
+}
+
+/// Folders and links, whether or not a link leads anywhere.
+pub fn folder_names(folder: &Path) -> Vec<String> {
+    let entries = std::fs::read_dir(folder).into_iter().flatten().flatten();
+    let entries = entries.filter(|entry| entry.file_type().is_ok_and(|kind| !kind.is_file()));
+    let mut names: Vec<String> = entries.filter_map(|entry| entry.file_name().into_string().ok()).collect();
+    names.retain(|name| !name.starts_with('.'));
+    names.sort();
+    names
+}
+
+pub fn mib(bytes: u64) -> f64 {
+    bytes as f64 / f64::from(1 << 20)
 }
 
 /// The bytes of a file, or of all below a folder. What cannot be read counts for nothing.

@@ -1,7 +1,7 @@
 //! The tokens that a generator writes its answers in.
 //!
-//! Two kinds are added to a byte-level vocabulary. No merge leads to them, so texts are cut into tokens as before,
-//! and any stock runtime decodes them. Each label and each key is one token, which makes a label cost one pass.
+//! Two kinds are added to a byte-level vocabulary. No merge leads to them, and any stock runtime decodes
+//! them. Each label and each key is one token, which makes a label cost one pass.
 //! And each word `␣Oslo` gets a twin `"Oslo`, whose row is the word's plus one learned vector. A value is then
 //! written in the text's own tokens, and can be copied, where `"` + `Os` + `lo` would have to be spelled out.
 

@@ -74,6 +74,11 @@ impl<'a> Generation<'a> {
         self.draft.as_ref().map(|draft| draft.said.as_slice())
     }
 
+    /// Why the answer stopped, unless it ended or ran out of room.
+    pub fn fault(&self) -> Option<&str> {
+        self.reply.error.as_deref().filter(|_| !self.reply.truncated)
+    }
+
     /// The tokens to run next; none once the answer is complete.
     pub fn take_feed(&mut self) -> Vec<u32> {
         if matches!(self.state, State::Done) { Vec::new() } else { std::mem::take(&mut self.pending) }
@@ -103,6 +108,7 @@ impl<'a> Generation<'a> {
             State::Free => {
                 let id = self.likeliest(logits, every());
                 if id != self.task.answer_tokens.eos {
+                    self.reply.truncated |= self.room <= 1;
                     ensure!(self.room > 1, "the answer did not end");
                     self.write(id);
                     self.state = State::Free;
@@ -120,45 +126,56 @@ impl<'a> Generation<'a> {
                 ways.retain(|(_, rest)| rest[0] == id);
                 self.settle(ways);
             }
-            State::Json(grammar, cursor) => {
-                let follow = |id: u32| {
-                    let plain = !tokenizer.is_control(id) && !tokenizer.spelling(id).is_empty();
-                    Some((id, plain.then(|| grammar.follow(&cursor, tokenizer.spelling(id)))??))
-                };
-                // A trained model's first choice is nearly always allowed, which spares the sort.
-                let ranked = || {
-                    let mut ids: Vec<u32> = every().collect();
-                    ids.sort_by(|a, b| logits[*b as usize].total_cmp(&logits[*a as usize]));
-                    ids.into_iter().find_map(follow)
-                };
-                let (id, next) = follow(argmax(logits, every()))
-                    .or_else(ranked)
-                    .context("no token can continue the answer")?;
-                self.probability *= share(logits, every(), id);
-                // Tokens that end a value at one place are one choice, whatever each writes after the quote.
-                let ends = |id: u32| {
-                    cursor.is_copying()
-                        && tokenizer.spelling(id).starts_with(b"\"")
-                        && !follow(id).is_some_and(|(_, next)| next.is_copying())
-                };
-                let near = every().filter(|other| logits[*other as usize] > logits[id as usize] - NEAR);
-                let allowed: Vec<u32> = near.filter(|other| follow(*other).is_some()).collect();
-                let alike =
-                    allowed.iter().copied().filter(|other| *other == id || (ends(id) && ends(*other)));
-                let belief = share(logits, allowed.iter().copied(), id) / share(logits, alike, id);
-                self.draft.get_or_insert_default().read(&grammar, &cursor, tokenizer.spelling(id), belief);
-                self.write(id);
-                let next = self.force(&grammar, next.clone(), self.rest_of_key(&grammar, &next));
-                if self.room == 0 && !next.is_done() {
-                    self.draft.get_or_insert_default().read(&grammar, &next, &grammar.closing(&next), 1.0);
-                    self.reply.truncated = true;
-                } else if !next.is_done() {
-                    self.state = State::Json(grammar, next);
-                }
-            }
+            State::Json(grammar, cursor) => self.choose_json(logits, grammar, &cursor)?,
             State::Done => {}
         }
         Ok(())
+    }
+
+    fn choose_json(&mut self, logits: &[f32], grammar: Grammar<'a>, cursor: &Cursor) -> Result<()> {
+        let (tokenizer, every) = (&self.task.tokenizer, || 0..logits.len() as u32);
+        let follow = |id: u32| Some((id, self.after(&grammar, cursor, id)?));
+        // A trained model's first choice is nearly always allowed, which spares the sort.
+        let ranked = || {
+            let mut ids: Vec<u32> = every().collect();
+            ids.sort_by(|a, b| logits[*b as usize].total_cmp(&logits[*a as usize]));
+            ids.into_iter().find_map(follow)
+        };
+        let (id, next) =
+            follow(argmax(logits, every())).or_else(ranked).context("no token can continue the answer")?;
+        self.probability *= share(logits, every(), id);
+        let belief = self.belief(logits, &grammar, cursor, id);
+        self.draft.get_or_insert_default().read(&grammar, cursor, tokenizer.spelling(id), belief);
+        self.write(id);
+        let next = self.force(&grammar, next.clone(), self.rest_of_key(&grammar, &next));
+        if self.room == 0 && !next.is_done() {
+            self.draft.get_or_insert_default().read(&grammar, &next, &grammar.closing(&next), 1.0);
+            self.reply.truncated = true;
+        } else if !next.is_done() {
+            self.state = State::Json(grammar, next);
+        }
+        Ok(())
+    }
+
+    /// Where a token leads, if it is allowed.
+    fn after(&self, grammar: &Grammar, cursor: &Cursor, id: u32) -> Option<Cursor> {
+        let (control, spelling) = (self.task.tokenizer.is_control(id), self.task.tokenizer.spelling(id));
+        (!control && !spelling.is_empty()).then(|| grammar.follow(cursor, spelling))?
+    }
+
+    /// The chosen token's probability among those allowed. Tokens that end a value at one place are one choice,
+    /// whatever each writes after the quote.
+    fn belief(&self, logits: &[f32], grammar: &Grammar, cursor: &Cursor, chosen: u32) -> f64 {
+        let ends = |id: u32| {
+            cursor.is_copying()
+                && self.task.tokenizer.spelling(id).starts_with(b"\"")
+                && !self.after(grammar, cursor, id).is_some_and(|next| next.is_copying())
+        };
+        let near =
+            (0..logits.len() as u32).filter(|id| logits[*id as usize] > logits[chosen as usize] - NEAR);
+        let allowed: Vec<u32> = near.filter(|id| self.after(grammar, cursor, *id).is_some()).collect();
+        let alike = allowed.iter().copied().filter(|id| *id == chosen || (ends(chosen) && ends(*id)));
+        share(logits, allowed.iter().copied(), chosen) / share(logits, alike, chosen)
     }
 
     /// The tokens that come next in every key that can still stand here, as they were taught.

@@ -1,7 +1,8 @@
 //! The JSON that constrained decoding may write, as an automaton over bytes, so that it holds for any way of
 //! cutting the answer into tokens. Every state that it can reach can still be completed.
 
-use super::schema::{FieldRule, Listed, Values, ends_word, key, quoted, starts_word};
+use super::places::{ends_word, starts_word};
+use super::schema::{FieldRule, Listed, Values, key, quoted};
 
 /// The fields of a task, and one text to copy from.
 pub struct Grammar<'a> {

@@ -1,12 +1,22 @@
-//! The `label` head: one label or several from one pass, with scores calibrated on validation.
+//! The `label` head: one label or several from one pass.
 
+use std::collections::HashMap;
 use std::time::Instant;
 
 use anyhow::{Context, Result};
 
-use super::metrics::Counts;
 use super::{Engine, Example, Reply, Schema, Target, Task};
 use crate::data::{Answer, Row};
+
+pub(super) fn namesakes(schema: &Schema) -> Vec<(usize, usize)> {
+    let mut firsts = HashMap::new();
+    let each = schema
+        .names()
+        .into_iter()
+        .enumerate()
+        .map(|(class, name)| (class, *firsts.entry(name).or_insert(class)));
+    each.filter(|(class, first)| class != first).collect()
+}
 
 impl Task {
     pub fn has_several_labels(&self) -> bool {
@@ -42,14 +52,21 @@ impl Task {
 
     /// One probability for each class. With several labels each stands alone; otherwise they sum to 1.
     pub fn probabilities(&self, logits: &[f32], temperature: f64) -> Vec<f64> {
-        let scaled = logits.iter().map(|logit| f64::from(*logit) / temperature);
-        if self.has_several_labels() {
-            return scaled.map(|logit| (1.0 + (-logit).exp()).recip()).collect();
+        let (scaled, several) =
+            (logits.iter().map(|logit| f64::from(*logit) / temperature), self.has_several_labels());
+        let mut scores: Vec<f64> = if several {
+            scaled.map(|logit| (1.0 + (-logit).exp()).recip()).collect()
+        } else {
+            let largest = scaled.clone().fold(f64::MIN, f64::max);
+            let shares: Vec<f64> = scaled.map(|logit| (logit - largest).exp()).collect();
+            let total: f64 = shares.iter().sum();
+            shares.into_iter().map(|share| share / total).collect()
+        };
+        for &(class, first) in &self.namesakes {
+            let own = std::mem::take(&mut scores[class]);
+            scores[first] = if several { scores[first].max(own) } else { scores[first] + own };
         }
-        let largest = scaled.clone().fold(f64::MIN, f64::max);
-        let shares: Vec<f64> = scaled.map(|logit| (logit - largest).exp()).collect();
-        let total: f64 = shares.iter().sum();
-        shares.into_iter().map(|share| share / total).collect()
+        scores
     }
 
     pub(super) fn label(&self, engine: &mut dyn Engine, texts: &[&str]) -> Result<Vec<Reply>> {
@@ -91,82 +108,4 @@ impl Task {
         }
         reply
     }
-
-    /// Sets the temperature, and with several labels the thresholds, from the replies to validation rows.
-    pub fn calibrate(&mut self, rows: &[Row], replies: &[Reply]) {
-        let names = self.spec.schema.names();
-        let truth = |row: &Row| {
-            let items = row.answer.items();
-            names.iter().map(|name| items.iter().any(|(label, _)| label == name)).collect::<Vec<bool>>()
-        };
-        let known = rows
-            .iter()
-            .zip(replies)
-            .filter_map(|(row, reply)| Some((truth(row), &reply.logits.first()?.1[..])));
-        let (truths, logits): (Vec<Vec<bool>>, Vec<&[f32]>) = known.unzip();
-        let temperature = self.likeliest_temperature(&truths, &logits);
-        if self.has_several_labels() {
-            let scores: Vec<_> =
-                logits.iter().map(|logits| self.probabilities(logits, temperature)).collect();
-            self.spec.thresholds = best_thresholds(&truths, &scores, names.len());
-        }
-        self.spec.temperature = Some(temperature);
-    }
-
-    /// As in Platt's method, the targets allow for one mistake more than was seen, so that a set without any does
-    /// not drive every score to 1. The loss is convex in 1 / temperature, so narrowing by thirds finds its least.
-    fn likeliest_temperature(&self, truths: &[Vec<bool>], logits: &[&[f32]]) -> f64 {
-        let doubt = (truths.len() as f64 + 2.0).recip();
-        let loss = |temperature: f64| -> f64 {
-            let of_row = |(truth, logits): (&Vec<bool>, &&[f32])| -> f64 {
-                let (spread, log) = (doubt / truth.len() as f64, |p: f64| p.max(1e-300).ln());
-                let term = |(right, p): (&bool, f64)| match (self.has_several_labels(), right) {
-                    (true, true) => (1.0 - doubt) * log(p) + doubt * log(1.0 - p),
-                    (true, false) => (1.0 - spread) * log(1.0 - p) + spread * log(p),
-                    (false, _) => (f64::from(*right) * (1.0 - doubt) + spread) * log(p),
-                };
-                -truth.iter().zip(self.probabilities(logits, temperature)).map(term).sum::<f64>()
-            };
-            truths.iter().zip(logits).map(of_row).sum()
-        };
-        let (mut low, mut high) = (-3.0_f64, 3.0_f64);
-        while high - low > 1e-3 {
-            let (a, b) = ((2.0 * low + high) / 3.0, (low + 2.0 * high) / 3.0);
-            if loss(a.exp()) < loss(b.exp()) { high = b } else { low = a }
-        }
-        (low.exp() * 1e3).round() / 1e3
-    }
-}
-
-/// One threshold for the best micro-F1, and then one of its own for each label that has rows enough to show it.
-fn best_thresholds(truths: &[Vec<bool>], scores: &[Vec<f64>], classes: usize) -> Vec<f64> {
-    const ENOUGH: usize = 50;
-    let counts = |class: usize, threshold: f64| -> Counts {
-        let count = |(truth, scores): (&Vec<bool>, &Vec<f64>)| {
-            let (right, given) = (truth[class], scores[class] >= threshold);
-            Counts {
-                hits: (right && given).into(),
-                extra: (!right && given).into(),
-                missed: (right && !given).into(),
-            }
-        };
-        truths.iter().zip(scores).map(count).sum()
-    };
-    // Of equal thresholds, the nearest to `centre` wins.
-    let best = |centre: f64, f1: &dyn Fn(f64) -> f64| {
-        let tried = (1..20).map(|step| f64::from(step) / 20.0).map(|at| (f1(at), -(at - centre).abs(), at));
-        tried.reduce(|a, b| if b > a { b } else { a }).map_or(centre, |(_, _, at)| at)
-    };
-    let total = |threshold| (0..classes).map(|class| counts(class, threshold)).sum::<Counts>();
-    let shared = best(0.5, &|threshold| total(threshold).f1());
-    let each: Vec<Counts> = (0..classes).map(|class| counts(class, shared)).collect();
-    let own = |class: usize| {
-        if each[class].hits + each[class].missed < ENOUGH {
-            return shared;
-        }
-        let others: Counts =
-            each.iter().enumerate().filter(|(other, _)| *other != class).map(|(_, one)| *one).sum();
-        best(shared, &|threshold| (others + counts(class, threshold)).f1())
-    };
-    (0..classes).map(own).collect()
 }

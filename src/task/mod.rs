@@ -2,6 +2,8 @@
 //! cannot disagree. `generating`, `labelling` and `tagging` each hold one head.
 
 mod answer_tokens;
+mod completion;
+mod confidence;
 mod draft;
 pub mod gbnf;
 mod generating;
@@ -9,6 +11,7 @@ mod generation;
 mod grammar;
 mod labelling;
 pub mod metrics;
+pub mod places;
 pub mod prompt;
 mod reply;
 mod sampling;
@@ -16,19 +19,20 @@ pub mod schema;
 mod spec;
 pub mod statistics;
 mod tagging;
+mod tags;
 mod tokenizer;
-mod trim;
 pub mod vocab;
 
 use anyhow::{Result, ensure};
 
 use answer_tokens::AnswerTokens;
+pub use completion::Completion;
 pub use prompt::Prompt;
 pub use reply::{Reply, elapsed_ms};
-pub use sampling::{Completion, Sampling};
+pub use sampling::Sampling;
 pub use schema::Schema;
 pub use spec::{Spec, Way};
-pub use tagging::{Tag, tag_names};
+pub use tags::{Tag, tag_names};
 pub use tokenizer::Tokenizer;
 pub use vocab::Vocab;
 
@@ -66,6 +70,8 @@ pub struct Task {
     /// For each prompt, the ids that come before the text.
     starts: Vec<Vec<u32>>,
     tags: Vec<Tag>,
+    /// Each class whose label an earlier one has too, and that one. A checkpoint's labels can be renamed so.
+    namesakes: Vec<(usize, usize)>,
 }
 
 /// A training sequence.
@@ -94,7 +100,8 @@ impl Task {
         let answer_tokens = generates.then(|| AnswerTokens::new(&spec.schema, &tokenizer)).transpose()?;
         Ok(Self {
             starts: spec.prompts.iter().map(|prompt| prompt.start(&tokenizer)).collect::<Result<_>>()?,
-            tags: Tag::parse_all(&spec.tags),
+            tags: Tag::parse_all(&spec.tags, spec.inside_opens),
+            namesakes: labelling::namesakes(&spec.schema),
             answer_tokens: answer_tokens.unwrap_or_default(),
             spec,
             tokenizer,

@@ -6,7 +6,7 @@ use std::time::Instant;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
 
-use super::schema::occurrences;
+use super::places::occurrences;
 use crate::data::{Answer, Field};
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]

@@ -1,13 +1,7 @@
-//! One completion as the OpenAI interface asks for it: sampled, cut at a stop string, and told as it is written.
-//! The sampler only changes logits, so the answer is still held to the constraint.
+//! The OpenAI interface's sampling settings. The sampler only changes logits, so the answer is still held to the
+//! constraint.
 
-use anyhow::Result;
 use rand::prelude::*;
-
-use super::generation::Generation;
-use super::{Engine, Reply, Task, Way};
-use crate::data::Answer;
-use crate::recipe::Head;
 
 #[derive(Clone)]
 pub struct Sampling {
@@ -24,25 +18,15 @@ pub struct Sampling {
     pub max_tokens: usize,
 }
 
-pub struct Completion {
-    pub text: String,
-    /// It reached `max_tokens`, or the model's own limit.
-    pub cut: bool,
-    pub prompt_tokens: usize,
-    pub tokens: usize,
-    /// The mean log-probability of the chosen tokens.
-    pub likelihood: f32,
-}
-
 /// The logarithm of the sum of the exponentials, which turns a logit into a log-probability.
-fn log_total(logits: &[f32]) -> f32 {
+pub(super) fn log_total(logits: &[f32]) -> f32 {
     let largest = logits.iter().copied().fold(f32::MIN, f32::max);
     largest + logits.iter().map(|logit| (logit - largest).exp()).sum::<f32>().ln()
 }
 
 impl Sampling {
     /// Afterwards the largest of any set of logits is a sample from that set (the Gumbel trick).
-    fn apply(&self, logits: &mut [f32], written: &[u32], random: &mut impl Rng) {
+    pub(super) fn apply(&self, logits: &mut [f32], written: &[u32], random: &mut impl Rng) {
         /// What is cut off stays finite, for a constraint that allows nothing else.
         const CUT_OFF: f32 = 1e4;
         for (at, id) in written.iter().enumerate() {
@@ -75,7 +59,7 @@ impl Sampling {
 
     /// How much of `text` comes before any stop string, and whether there is one. While more may follow, an end
     /// that could grow into one is held back.
-    fn before_stop(&self, text: &str, whole: bool) -> (usize, bool) {
+    pub(super) fn before_stop(&self, text: &str, whole: bool) -> (usize, bool) {
         let stops = || self.stop.iter().filter(|stop| !stop.is_empty());
         let begun = text
             .char_indices()
@@ -88,95 +72,11 @@ impl Sampling {
     }
 }
 
-impl Task {
-    /// `tell` is given each new stretch of the text.
-    pub fn complete(
-        &self,
-        engine: &mut dyn Engine,
-        text: &str,
-        way: Way,
-        sampling: &Sampling,
-        random: &mut impl Rng,
-        tell: &mut dyn FnMut(&str),
-    ) -> Result<Completion> {
-        let mut done =
-            Completion { text: String::new(), cut: false, prompt_tokens: 0, tokens: 1, likelihood: 0.0 };
-        let mut extend = |done: &mut Completion, so_far: &str, whole| {
-            let (end, stopped) = sampling.before_stop(so_far, whole);
-            if let Some(new) = so_far.get(done.text.len()..end).filter(|new| !new.is_empty()) {
-                tell(new);
-                done.text += new;
-            }
-            stopped
-        };
-        if self.spec.head != Head::Generate {
-            let reply = self.answer(engine, &[text], way)?.remove(0);
-            let said = match &reply.answer {
-                None => anyhow::bail!(reply.error.unwrap_or_default()),
-                Some(Answer::Label(label)) => {
-                    if reply.abstained {
-                        String::new()
-                    } else {
-                        label.clone()
-                    }
-                }
-                Some(Answer::Labels(labels)) => serde_json::to_string(labels)?,
-                Some(fields) => fields.to_json(text)["fields"].to_string(),
-            };
-            extend(&mut done, &said, true);
-            return Ok(Completion { prompt_tokens: reply.prompt_tokens, ..done });
-        }
-        let head = self.readable(text)?;
-        let (mut ids, shared) = self.prompted(head, way)?;
-        (done.prompt_tokens, done.tokens) = (ids.len(), 0);
-        engine.begin(&ids.drain(..shared).collect::<Vec<_>>())?;
-        let reply = Reply { prompt_tokens: done.prompt_tokens, ..Reply::default() };
-        let (mut generation, mut chosen) = (Generation::new(self, ids, head, reply, way.decoding), 0.0);
-        loop {
-            let (feed, written) = (generation.take_feed(), generation.written_ids());
-            let own = &written[..written.len().min(sampling.max_tokens)];
-            done.cut = own.len() < written.len() || (own.len() == sampling.max_tokens && !feed.is_empty());
-            done.tokens = own.len();
-            let bytes: Vec<u8> = own.iter().flat_map(|id| self.tokenizer.spelling(*id)).copied().collect();
-            let bytes =
-                generation.said().filter(|said| !(done.cut && bytes.starts_with(said))).unwrap_or(&bytes);
-            let so_far = bytes.utf8_chunks().next().map_or("", |chunk| chunk.valid());
-            if feed.is_empty() && !done.cut {
-                let reply = generation.finish(0.0);
-                anyhow::ensure!(
-                    reply.error.is_none() || !reply.output.is_empty(),
-                    reply.error.unwrap_or_default()
-                );
-                done.cut = !extend(&mut done, &reply.output, true) && reply.truncated;
-                break;
-            }
-            let whole = done.cut;
-            if extend(&mut done, so_far, whole) {
-                done.cut = false;
-                break;
-            } else if done.cut {
-                break;
-            }
-            let (mut logits, count) = (engine.forward(&[feed])?.concat(), written.len());
-            let (raw, total) = (logits.clone(), log_total(&logits));
-            sampling.apply(&mut logits, written, random);
-            generation.advance(&logits, 0.0);
-            done.likelihood += raw
-                [generation.written_ids().get(count).copied().unwrap_or(self.answer_tokens.eos) as usize]
-                - total;
-            chosen += 1.0;
-        }
-        Ok(Completion { likelihood: done.likelihood / f32::max(chosen, 1.0), ..done })
-    }
-}
-
 #[cfg(test)]
-mod tests {
-    use super::*;
-
-    fn plain() -> Sampling {
+impl Sampling {
+    pub fn sample() -> Self {
         let stop = vec!["\"}".into()];
-        Sampling {
+        Self {
             temperature: 1.0,
             top_k: 0,
             top_p: 1.0,
@@ -188,6 +88,11 @@ mod tests {
             max_tokens: 9,
         }
     }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
 
     /// How often in ten each of three tokens wins, whose probabilities are 0.6, 0.3 and 0.1.
     fn tenths(sampling: Sampling, written: &[u32]) -> [u32; 3] {
@@ -202,15 +107,15 @@ mod tests {
 
     #[test]
     fn each_setting_changes_the_odds_as_it_should() {
-        assert_eq!(tenths(plain(), &[]), [6, 3, 1]);
+        assert_eq!(tenths(Sampling::sample(), &[]), [6, 3, 1]);
         for cut in [
-            Sampling { top_k: 2, ..plain() },
-            Sampling { top_p: 0.8, ..plain() },
-            Sampling { min_p: 0.2, ..plain() },
+            Sampling { top_k: 2, ..Sampling::sample() },
+            Sampling { top_p: 0.8, ..Sampling::sample() },
+            Sampling { min_p: 0.2, ..Sampling::sample() },
         ] {
             assert_eq!(tenths(cut, &[]), [7, 3, 0]);
         }
-        let greedy = || Sampling { temperature: 0.0, ..plain() };
+        let greedy = || Sampling { temperature: 0.0, ..Sampling::sample() };
         assert_eq!(tenths(Sampling { presence_penalty: 0.5, ..greedy() }, &[0, 0]), [10, 0, 0]);
         assert_eq!(tenths(Sampling { frequency_penalty: 0.5, ..greedy() }, &[0, 0]), [0, 10, 0]);
         assert_eq!(tenths(Sampling { repetition_penalty: 2.0, ..greedy() }, &[0]), [0, 10, 0]);
@@ -219,7 +124,7 @@ mod tests {
     #[test]
     fn the_start_of_a_stop_string_is_held_back() {
         let found = [("a\"", false), ("a\"", true), ("a\"}b", false)]
-            .map(|(text, whole)| plain().before_stop(text, whole));
+            .map(|(text, whole)| Sampling::sample().before_stop(text, whole));
         assert_eq!(found, [(1, false), (2, false), (1, true)]);
     }
 }

@@ -1,11 +1,11 @@
 //! The answers that a task admits, learned from its training rows, and how an answer is spelled.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::ops::Range;
 
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
+use super::places::{ends_word, occurrences, places, starts_word};
 use crate::data::{Answer, Field, Row};
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -178,7 +178,7 @@ fn field_rules(rows: &[Row]) -> Vec<FieldRule> {
         for field in fields {
             let (values, several, always) = seen.entry(&field.name).or_insert((Values::Words, false, true));
             for value in &field.values {
-                *values = (*values).max(match locate(&row.text, value) {
+                *values = (*values).max(match occurrences(&row.text, value).first() {
                     Some(range) if starts_word(&row.text, range.start) && ends_word(&row.text, range.end) => {
                         Values::Words
                     }
@@ -207,54 +207,4 @@ pub fn quoted(text: &str) -> String {
 
 pub fn key(name: &str) -> String {
     quoted(name) + ":"
-}
-
-/// The field, the value and the bytes of each value that stands in the text. Without offsets, longer values
-/// choose first, and each takes the first place that is still free.
-pub fn places<'a>(text: &str, answer: &'a Answer) -> Vec<(&'a str, &'a str, Range<usize>)> {
-    let (mut items, mut found) = (answer.placed_items(), Vec::<(_, _, Range<usize>)>::new());
-    items.sort_by_key(|(_, value, _)| std::cmp::Reverse(value.len()));
-    for (name, value, start) in items.into_iter().filter(|(_, value, _)| !value.is_empty()) {
-        let choices = start.map_or_else(
-            || occurrences(text, value),
-            |start| std::iter::once(start..start + value.len()).collect(),
-        );
-        let free = |own: &&Range<usize>| {
-            found.iter().all(|(_, _, other)| other.end <= own.start || own.end <= other.start)
-        };
-        let chosen = choices.iter().find(free).or(choices.first()).cloned();
-        found.extend(chosen.map(|range| (name, value, range)));
-    }
-    found.sort_by_key(|(_, _, range)| range.start);
-    found
-}
-
-/// Where `value` stands in `text`, in bytes: as whole words, or failing that, anywhere.
-pub fn occurrences(text: &str, value: &str) -> Vec<Range<usize>> {
-    let starts = text.char_indices().map(|(at, _)| at).filter(|at| text[*at..].starts_with(value));
-    let (whole, partial): (Vec<_>, Vec<_>) = starts
-        .map(|at| at..at + value.len())
-        .partition(|range| starts_word(text, range.start) && ends_word(text, range.end));
-    if whole.is_empty() { partial } else { whole }
-}
-
-fn locate(text: &str, value: &str) -> Option<Range<usize>> {
-    occurrences(text, value).into_iter().next()
-}
-
-pub fn starts_word(text: &str, at: usize) -> bool {
-    text[at..].starts_with(|next: char| !next.is_whitespace()) && !inside_word(text, at)
-}
-
-pub fn ends_word(text: &str, at: usize) -> bool {
-    text[..at].ends_with(|last: char| !last.is_whitespace()) && !inside_word(text, at)
-}
-
-/// A word is a run of letters or a run of digits. Scripts that write no spaces have an edge at every character.
-fn inside_word(text: &str, at: usize) -> bool {
-    let spaced_letter = |c: char| c.is_alphabetic() && !matches!(c, '\u{e00}'..='\u{109f}' | '\u{2e80}'..);
-    let (Some(last), Some(next)) = (text[..at].chars().next_back(), text[at..].chars().next()) else {
-        return false;
-    };
-    (spaced_letter(last) && spaced_letter(next)) || (last.is_numeric() && next.is_numeric())
 }

@@ -6,7 +6,7 @@ use anyhow::Result;
 use serde::{Deserialize, Serialize};
 
 use super::answer_tokens::answer_ids;
-use super::{Prompt, Schema, Tokenizer, tagging};
+use super::{Prompt, Schema, Tokenizer, tag_names, tagging};
 use crate::data::Row;
 use crate::error::bad_input;
 use crate::recipe::{Decoding, Format, Head};
@@ -27,6 +27,9 @@ pub struct Spec {
     /// A spans head's outputs, in order.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub tags: Vec<String>,
+    /// Whether an `I-` tag may start a span, as in a checkpoint that was taught IOB1.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub inside_opens: bool,
     /// Whether a span holds whole words, each of which takes its first token's tag.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub whole_words: bool,
@@ -62,13 +65,19 @@ impl Spec {
             max_length,
             max_answer: 0,
             context: 0,
-            tags: if head == Head::Spans { tagging::tag_names(&schema) } else { Vec::new() },
+            tags: if head == Head::Spans { tag_names(&schema) } else { Vec::new() },
+            inside_opens: false,
             whole_words: head == Head::Spans && tagging::spans_hold_whole_words(rows),
             temperature: None,
             thresholds: Vec::new(),
             abstain: None,
             schema,
         }
+    }
+
+    /// How many ways there are to put a text. A head without prompts has one.
+    pub fn formats(&self) -> usize {
+        self.prompts.len().max(1)
     }
 
     /// The ids of these rows, in every format.

@@ -6,43 +6,9 @@ use std::time::Instant;
 use anyhow::{Context, Result};
 use unicode_segmentation::GraphemeCursor;
 
-use super::schema::{ends_word, places, starts_word};
-use super::{Engine, Example, Reply, Schema, Target, Task};
+use super::places::{ends_word, places, starts_word};
+use super::{Engine, Example, Reply, Tag, Target, Task, tags};
 use crate::data::{Answer, Field, Row};
-
-#[derive(Clone, Debug)]
-pub struct Tag {
-    /// `None` outside any span.
-    pub field: Option<String>,
-    /// May start a span, and may carry one on.
-    opens: bool,
-    continues: bool,
-}
-
-/// BIO: `O`, then `B-` and `I-` for each field.
-pub fn tag_names(schema: &Schema) -> Vec<String> {
-    let each = schema.names().into_iter().flat_map(|name| [format!("B-{name}"), format!("I-{name}")]);
-    ["O".to_owned()].into_iter().chain(each).collect()
-}
-
-impl Tag {
-    /// Reads a checkpoint's tags too: BIOES, BILOU, or bare names.
-    pub fn parse_all(names: &[String]) -> Vec<Self> {
-        let split = |name: &'_ String| match name.split_at_checked(2) {
-            _ if name == "O" => (None, true),
-            Some(("B-" | "S-" | "U-", field)) => (Some(field.to_owned()), true),
-            Some(("I-" | "E-" | "L-", field)) => (Some(field.to_owned()), false),
-            _ => (Some(name.clone()), false),
-        };
-        let parts: Vec<_> = names.iter().map(split).collect();
-        let tag = |(field, begins): &(Option<String>, bool)| Self {
-            field: field.clone(),
-            opens: *begins || !parts.contains(&(field.clone(), true)),
-            continues: !begins,
-        };
-        parts.iter().map(tag).collect()
-    }
-}
 
 /// Whether at most one span in a hundred starts or ends inside a word.
 pub fn spans_hold_whole_words(rows: &[Row]) -> bool {
@@ -139,24 +105,21 @@ impl Task {
         {
             anyhow::bail!("the value {value:?} of `{name}` does not stand in the text");
         }
-        let class = |field: Option<&str>, opens: bool| {
-            let fits =
-                |tag: &Tag| tag.field.as_deref() == field && if opens { tag.opens } else { tag.continues };
-            self.tags
-                .iter()
-                .position(fits)
+        let class = |field: Option<&str>, first: bool, last: bool| {
+            tags::taught(&self.tags, field, first, last)
                 .with_context(|| format!("the model has no tag for `{}`", field.unwrap_or("O")))
         };
-        let (outside, words) = (class(None, true)?, &reading.words);
+        let (outside, words) = (class(None, true, false)?, &reading.words);
         let mut classes = vec![outside; words.len()];
         spans.sort_by_key(|(_, _, range)| std::cmp::Reverse(range.len()));
         for (name, _, range) in spans {
             let first = words.partition_point(|word| word.range.end <= range.start);
             let own =
                 &mut classes[first..words.partition_point(|word| word.range.start < range.end).max(first)];
-            if !own.is_empty() && own.iter().all(|class| *class == outside) {
-                own.fill(class(Some(name), false)?);
-                own[0] = class(Some(name), true)?;
+            if own.iter().all(|class| *class == outside) {
+                for at in 0..own.len() {
+                    own[at] = class(Some(name), at == 0, at + 1 == own.len())?;
+                }
             }
         }
         let target = |(word, place): (usize, usize)| Target {
@@ -195,7 +158,7 @@ impl Task {
             if !reply.logits.iter().flat_map(|(_, logits)| logits).all(|logit| logit.is_finite()) {
                 return Reply::failed("the model's output is not finite");
             }
-            let path = self.best_path(&reply.logits);
+            let path = tags::best_path(&self.tags, &reply.logits);
             let certainty =
                 |((_, logits), tag): (&(usize, Vec<f32>), &usize)| self.probabilities(logits, 1.0)[*tag];
             let confidence = reply.logits.iter().zip(&path).map(certainty).reduce(f64::min);
@@ -209,60 +172,17 @@ impl Task {
         Ok(replies.into_iter().zip(texts).zip(&readings).map(finish).collect())
     }
 
-    /// The likeliest tags among which every `I-` carries on a span of its own field (Viterbi).
-    fn best_path(&self, logits: &[(usize, Vec<f32>)]) -> Vec<usize> {
-        let tags = &self.tags;
-        let kin = |tag: &Tag| {
-            (0..tags.len()).filter(|other| tag.continues && tags[*other].field == tag.field).collect()
-        };
-        let kin: Vec<Vec<usize>> = tags.iter().map(kin).collect();
-        let best = |totals: &[f32], among: &mut dyn Iterator<Item = usize>| {
-            among.max_by(|a, b| totals[*a].total_cmp(&totals[*b]))
-        };
-        let mut totals: Vec<f32> =
-            tags.iter().map(|tag| if tag.field.is_none() { 0.0 } else { f32::MIN }).collect();
-        let mut origins = Vec::with_capacity(logits.len());
-        for (_, logits) in logits {
-            let overall = best(&totals, &mut (0..tags.len())).unwrap_or(0);
-            let origin = |tag: usize| {
-                if tags[tag].opens {
-                    overall
-                } else {
-                    best(&totals, &mut kin[tag].iter().copied()).unwrap_or(overall)
-                }
-            };
-            let from: Vec<usize> = (0..tags.len()).map(origin).collect();
-            totals = from
-                .iter()
-                .zip(logits)
-                .map(|(from, logit)| totals[*from] - totals[overall] + logit)
-                .collect();
-            origins.push(from);
-        }
-        let mut tag = best(&totals, &mut (0..tags.len())).unwrap_or(0);
-        let mut path: Vec<usize> = origins
-            .iter()
-            .rev()
-            .map(|from| {
-                let before = from[tag];
-                std::mem::replace(&mut tag, before)
-            })
-            .collect();
-        path.reverse();
-        path
-    }
-
     fn fields(&self, text: &str, words: &[Word], path: &[usize]) -> Vec<Field> {
-        let (mut spans, mut open) = (Vec::<(&str, Range<usize>)>::new(), None);
+        let (mut spans, mut before) = (Vec::<(&str, Range<usize>)>::new(), None::<&Tag>);
         for (word, tag) in words.iter().zip(path.iter().map(|tag| &self.tags[*tag])) {
             match (tag.field.as_deref(), spans.last_mut()) {
-                (field @ Some(_), Some((_, range))) if tag.continues && field == open => {
+                (Some(_), Some((_, range))) if before.is_some_and(|before| tag.carries_on(before)) => {
                     range.end = word.range.end
                 }
                 (Some(field), _) => spans.push((field, word.range.clone())),
                 (None, _) => {}
             }
-            open = tag.field.as_deref();
+            before = Some(tag);
         }
         let mut fields = Field::of_spans(text, spans);
         fields.iter_mut().for_each(|field| field.list = self.spec.schema.is_list(field));

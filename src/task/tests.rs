@@ -234,3 +234,49 @@ fn calibration_brings_a_score_to_the_share_that_is_right() {
     task.calibrate(&rows, &vec![task.decide(vec![9.0, 0.0]); 1000]);
     assert!((task.decide(vec![9.0, 0.0]).scores["a"] - 0.8).abs() < 0.005);
 }
+
+#[test]
+fn only_a_label_that_is_miscounted_beyond_chance_on_enough_rows_is_shifted() {
+    // Each group's count, its label, and the logits of a, b and other. Half of the `other` rows are just missed.
+    let shifts = |scale: usize, missed: usize| {
+        let groups = [
+            (20, "a", [6.0, 0.0, 0.0]),
+            (20, "b", [0.0, 6.0, 0.0]),
+            (2 - missed, "other", [0.0, 0.0, 6.0]),
+            (missed, "other", [1.0, 1.0, 0.5]),
+        ];
+        let each = groups.iter().flat_map(|(count, name, logits)| vec![(label(name), logits); count * scale]);
+        let (rows, logits): (Vec<Row>, Vec<_>) = each.unzip();
+        let task = task_with(Head::Label, &rows, false);
+        let replies: Vec<_> = logits.into_iter().map(|logits| task.decide(logits.to_vec())).collect();
+        task.label_shifts(&rows, &replies)
+    };
+    let found = shifts(40, 1);
+    assert!(0.5 + found[2] > 1.0 + found[0].max(found[1]), "{found:?}");
+    assert_eq!([shifts(40, 0), shifts(20, 1)], [[0.0; 3]; 2]);
+}
+
+#[test]
+fn classes_of_one_name_add_up() {
+    let Task { spec, tokenizer, .. } = task_with(Head::Label, &[label("a")], false);
+    let schema = Schema::Label { labels: ["bad", "bad", "good"].map(String::from).into() };
+    let task = Task::new(Spec { schema, ..spec }, tokenizer).unwrap();
+    let reply = task.decide([3.0, 3.0, 4.0].map(f32::ln).into());
+    assert!((reply.scores["bad"] - 0.6).abs() < 1e-6, "{:?}", reply.scores);
+}
+
+#[test]
+fn a_free_completion_that_never_ends_is_cut_and_one_that_breaks_fails() {
+    let (task, way) = (task(&[label("refund")]), Way { prompt: 0, decoding: Decoding::Free });
+    let sampling = Sampling { temperature: 0.0, max_tokens: 999, ..Sampling::sample() };
+    let complete = |logit: f32| {
+        let mut rest = vec![0.0; task.tokenizer.size()];
+        rest[task.tokenizer.encode("x").unwrap()[0] as usize] = logit;
+        let script = task.tokenizer.encode("x").unwrap();
+        let prompt = task.spec.prompts[0].ids(&task.tokenizer, "the").unwrap().len();
+        let mut engine = Scripted { script, prompt, rest, ..Scripted::default() };
+        task.complete(&mut engine, "the", way, &sampling, &mut StdRng::seed_from_u64(0), &mut |_| ())
+    };
+    assert!(complete(1.0).unwrap().cut);
+    assert!(complete(f32::NAN).is_err_and(|error| error.to_string().contains("not finite")));
+}

@@ -12,8 +12,8 @@ use super::Settings;
 use super::swap::Swapper;
 use super::teacher::{Teacher, nearby_text};
 use crate::data::{Line, Row};
-use crate::recipe::ClassWeights;
-use crate::task::{Example, Reply, Schema, Task};
+use crate::recipe::{ClassWeights, Head};
+use crate::task::{Example, Reply, Task};
 
 /// Rows are sorted by length within pools of this many batches. Sorting them all would fill a batch with
 /// one kind of row, since length tells of the answer.
@@ -58,9 +58,8 @@ impl<'a> Lessons<'a> {
                 .iter()
                 .zip(teacher.answer(&texts)?)
                 .filter_map(|(text, reply)| Some((as_row(text, &reply)?, reply)));
-            let teachable = |row: &Row| {
-                (0..task.spec.prompts.len().max(1)).all(|prompt| task.examples(row, prompt).is_ok())
-            };
+            let teachable =
+                |row: &Row| (0..task.spec.formats()).all(|prompt| task.examples(row, prompt).is_ok());
             lessons.answered = answered.filter(|(row, _)| teachable(row)).collect();
         }
         Ok(lessons)
@@ -70,13 +69,10 @@ impl<'a> Lessons<'a> {
         self.answered.len()
     }
 
-    /// The teacher answers a new text near each row in every epoch, if the answer is labels.
+    /// The teacher answers a new text near each row in every epoch. A tagger has enough in the teacher's
+    /// view of each word.
     fn nearby(&self) -> &[Row] {
-        if self.teacher.is_some() && !matches!(self.task.spec.schema, Schema::Fields { .. }) {
-            self.rows
-        } else {
-            &[]
-        }
+        if self.teacher.is_some() && self.task.spec.head != Head::Spans { self.rows } else { &[] }
     }
 
     pub fn steps_per_epoch(&self) -> usize {
@@ -121,7 +117,7 @@ impl<'a> Lessons<'a> {
             });
         }
 
-        let formats = task.spec.prompts.len().max(1);
+        let formats = task.spec.formats();
         let prompts: Vec<usize> =
             lessons.iter().map(|_| (turns.random_range(0..formats) + epoch) % formats).collect();
         let (classes, weights) =

@@ -239,7 +239,7 @@ fn read_losses(steps: Vec<Tensor<2>>, history: &mut History, checkpoint: &Path) 
 
 /// The replies under the constraint, with the rows shared out among the prompt formats.
 pub fn validate(task: &Task, model: &Transformer, rows: &[Row]) -> Result<Vec<Reply>> {
-    let (mut engine, formats) = (BurnEngine::new(model.clone()), task.spec.prompts.len().max(1));
+    let (mut engine, formats) = (BurnEngine::new(model.clone()), task.spec.formats());
     let mut replies = vec![Reply::default(); rows.len()];
     for prompt in 0..formats {
         let texts: Vec<&str> =

@@ -30,19 +30,24 @@ pub struct Settings {
 impl Settings {
     pub fn new(given: &TrainSettings, shape: &Architecture, spec: &Spec, rows: usize) -> Self {
         let (head, decoder) = (spec.head, shape.family.decoder);
-        let (generates, copies) =
+        let (generates, writes_fields) =
             (head == Head::Generate, head == Head::Generate && matches!(spec.schema, Schema::Fields { .. }));
         // What counts is the number of steps, so a small set gets smaller batches and more epochs.
         let batch_size = given
             .batch_size
             .unwrap_or(((rows / 256 + 1).next_power_of_two() / 2).clamp(if generates { 8 } else { 16 }, 32));
-        let steps: usize = if generates { 1000 } else { 1400 };
+        // Each field has to be found and copied in a way of its own, and a cut decoder learns that slowly.
+        let steps = match (generates, writes_fields) {
+            (_, true) => (100 * spec.schema.names().len()).max(1000),
+            (true, _) => 1000,
+            _ => 1400,
+        };
         let epochs = steps.div_ceil(rows.div_ceil(batch_size).max(1)).clamp(3, 20);
         // Wider and deeper models, and smaller batches, need smaller steps. The constants were set on SmolLM2-135M
         // and MiniLM-L6, with batches of 32.
         let (width, depth) = (shape.hidden_size as f64, shape.layers.len() as f64);
         let rate = match decoder {
-            true => (if copies { 1.4e-3 } else { 6e-4 }) * (576.0 / width) * (2.0 / depth).sqrt(),
+            true => (if writes_fields { 1.4e-3 } else { 6e-4 }) * (576.0 / width) * (2.0 / depth).sqrt(),
             false => 3e-4 * (384.0 / width).powi(2) * (6.0 / depth).sqrt(),
         };
         let rate = (rate * (batch_size as f64 / 32.0).sqrt() * if given.lora.is_some() { 5.0 } else { 1.0 })
@@ -54,7 +59,7 @@ impl Settings {
             learning_rate: given.learning_rate.unwrap_or((rate * 1e6).round().max(1.0) / 1e6),
             embedding_rate: given.embedding_rate.unwrap_or(if partly {
                 0.0
-            } else if copies {
+            } else if writes_fields {
                 2.0
             } else {
                 1.0
@@ -65,7 +70,9 @@ impl Settings {
             warmup: given.warmup,
             clip: given.clip,
             dropout: given.dropout.unwrap_or(if decoder { 0.0 } else { 0.1 }),
-            label_smoothing: given.label_smoothing.unwrap_or(if head == Head::Label { 0.1 } else { 0.0 }),
+            label_smoothing: given.label_smoothing.unwrap_or(
+                if head == Head::Label && matches!(spec.schema, Schema::Label { .. }) { 0.1 } else { 0.0 },
+            ),
             class_weights: given.class_weights.clone(),
             swap_values: given.swap_values.unwrap_or(if generates { 0.6 } else { 0.2 }),
             freeze: given.freeze,

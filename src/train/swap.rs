@@ -7,7 +7,8 @@ use rand::prelude::*;
 
 use crate::data::{Answer, Field, Row};
 use crate::task::Task;
-use crate::task::schema::{Values, occurrences, places};
+use crate::task::places::{occurrences, places};
+use crate::task::schema::Values;
 
 pub struct Swapper<'a> {
     /// The distinct training values of each field that is copied from the text.

@@ -104,8 +104,10 @@ fn rule_1_llama_cpp_must_give_the_same_ids_on_every_row() {
         "\"pre_tokenizer\"",
         r#""normalizer": {"type": "NFC"}, "pre_tokenizer""#,
     );
+    // A generator's does not keep that step.
+    project.ok("phase validate --only *.gguf-q8_0");
     let run = project
-        .run("phase all --json")
+        .run("phase all --json --set models.tiny.head=label")
         .exits(1)
         .says("test row on line 4: the runtime's tokenizer differs at token");
     assert_eq!(

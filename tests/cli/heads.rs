@@ -137,3 +137,11 @@ fn an_encoder_can_neither_generate_nor_mark_what_is_not_in_the_text() {
         .exits(2)
         .says("\"calm\" of `mood` does not stand in the text");
 }
+
+#[test]
+fn abstain_is_refused_for_several_labels_even_when_the_model_is_trained() {
+    let project = Project::on("bert");
+    project.reshape_rows(with_several_labels);
+    project.ok("phase train");
+    project.run("phase all --set models.tiny.abstain=0.5").exits(2).says("one label a row can abstain");
+}

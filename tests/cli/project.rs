@@ -7,7 +7,6 @@ use std::process::Command;
 
 use rand::prelude::*;
 use serde_json::{Value, json};
-use sha2::{Digest, Sha256};
 
 use crate::checkpoint::Checkpoint;
 
@@ -82,7 +81,11 @@ pub fn signal(process: u32, name: &str) {
 }
 
 pub fn sha256(bytes: impl AsRef<[u8]>) -> String {
-    Sha256::digest(bytes).iter().map(|byte| format!("{byte:02x}")).collect()
+    ring::digest::digest(&ring::digest::SHA256, bytes.as_ref())
+        .as_ref()
+        .iter()
+        .map(|byte| format!("{byte:02x}"))
+        .collect()
 }
 
 pub fn read_json(path: PathBuf) -> Value {

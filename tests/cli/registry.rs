@@ -240,3 +240,58 @@ fn the_report_keeps_users_text_as_text() {
     );
     assert_eq!(page.matches("<svg").count(), 4);
 }
+
+#[test]
+fn gc_keeps_the_last_good_result_of_a_step_that_then_failed_and_what_is_staged_again_lives() {
+    let project = Project::new();
+    project.ok("phase all");
+    project.run("phase train --set models.tiny.layers=99").exits(2);
+    project.ok("retire tiny.onnx-int8");
+    project.ok("gc");
+    assert_eq!(project.ok("phase all").with_outcome("ran"), ["stage tiny.onnx-int8"]);
+    assert_eq!(shown(&project, "tiny.onnx-int8", "status"), "staged");
+}
+
+#[test]
+fn evidence_is_neither_signed_after_an_edit_nor_replaced_by_an_older_copy() {
+    let project = Project::new();
+    project.ok("phase all --only *int8");
+    let earlier = || shown(&project, "tiny.onnx-int8", "evidence")["earlier"].as_array().map_or(0, Vec::len);
+    let bundle = PathBuf::from(shown(&project, "tiny.onnx-int8", "path").as_str().unwrap());
+    assert!(
+        std::process::Command::new("cp")
+            .arg("-R")
+            .args([&bundle, &project.path("copy")])
+            .status()
+            .unwrap()
+            .success()
+    );
+    project.ok("phase stage --only *int8 --force");
+    project.ok("promote ./copy --to live");
+    assert_eq!(earlier(), 1);
+
+    let edited = fs::read_to_string(bundle.join("evidence.json")).unwrap() + " ";
+    fs::write(bundle.join("evidence.json"), &edited).unwrap();
+    project.ok("phase all --only *int8").says("does not verify");
+    assert_eq!(
+        (earlier(), fs::read_to_string(bundle.with_extension("unverified.json")).unwrap()),
+        (0, edited)
+    );
+}
+
+#[test]
+fn a_promotion_waits_for_no_run_and_one_that_fails_is_not_in_the_ledger() {
+    let project = staged();
+    project.ok("promote weak.onnx-int8 --to live");
+    project.write("test.jsonl", jsonl(&rows(400..440)));
+    project.ok("phase all --only tiny");
+    project.write("test.jsonl", jsonl(&rows(500..540)));
+    let run = fs::File::open(project.path("artifacts/lock")).unwrap();
+    run.lock().unwrap();
+    project.ok("promote tiny.onnx-int8 --to live");
+
+    let ledger = project.ok("ledger").stdout;
+    project.write("artifacts/channels/intent/.live.history", "[");
+    project.run("promote tiny.gguf-q8_0 --to live --force").exits(2);
+    assert_eq!(project.ok("ledger").stdout, ledger);
+}

@@ -50,6 +50,13 @@ fn the_search_takes_the_smallest_that_passes_never_reads_the_test_set_and_keeps_
 }
 
 #[test]
+fn a_search_freezes_no_more_layers_than_a_candidate_has() {
+    let project = Project::on("bert");
+    project.edit_recipe("layers = [0, 2]", "layers = 'auto'\ntolerance = 0.99\nvocabulary_budget = 0");
+    project.ok("phase train --set models.tiny.train={freeze=2,epochs=1}").says("passes is tiny~1l-quarter");
+}
+
+#[test]
 fn int8_is_repaired_where_an_outlying_channel_ruins_it() {
     let project = Project::on("bert");
     let model = project.ok("phase train").folder("train tiny").join("model");

@@ -74,6 +74,9 @@ fn jobs_survive_preemption_and_a_kill_and_stage_what_a_local_run_does() {
     );
 
     assert!(project.run(&submit).exits(0).with_outcome("ran").is_empty() && !project.path("x").exists());
+    let elsewhere =
+        project.ok(&format!("status --artifacts {ARTIFACTS} --set slurm.calibrate.cpus=2 --threads 2"));
+    assert!(elsewhere.with_outcome("stale").contains(&"calibrate quick.gguf-q8_0".into()));
     project.ok("phase all --artifacts local");
     assert_eq!(digests(&project, ARTIFACTS), digests(&project, "local"));
 }

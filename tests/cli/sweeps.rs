@@ -31,6 +31,10 @@ fn a_matrix_expands_to_named_models_and_jobs_side_by_side_stage_the_same_bundles
     project.ok("phase all --artifacts serial");
     assert_eq!(digests(&project, "artifacts"), digests(&project, "serial"));
 
+    let overridden = project.ok("phase train --dry-run --set models.tiny.train.seed=7");
+    assert_eq!(overridden.with_outcome("stale"), ["train tiny-layers0", "train tiny-layers0_2"]);
+    project.run("status --set models.tiny.matrix.train=[{epochs=1}]").exits(2).says("not a table of lists");
+
     let listed = project.ok("list").json();
     let pair: Vec<&Value> = listed
         .as_array()

@@ -17,10 +17,23 @@ fn columns(line: &str) -> Vec<&str> {
         .collect()
 }
 
-/// How far from the last column the tags stand: in the last column where nearly all lines have one.
-pub fn tag_column(sample: &str) -> Option<usize> {
+fn first_rows(sample: &str) -> Vec<Vec<&str>> {
     let lines = sample.split(['\r', '\n']).filter(|line| !line.starts_with(['#', '-'])).map(columns);
-    let lines: Vec<Vec<&str>> = lines.filter(|cells| !cells.is_empty()).take(200).collect();
+    lines.filter(|cells| !cells.is_empty()).take(200).collect()
+}
+
+/// Texts to answer can be plain lines, where `E-mail` looks like a tag. So those need several rows of one width.
+pub fn fits(sample: &str, labelled: bool) -> bool {
+    let rows = first_rows(sample);
+    let alike = rows.iter().filter(|cells| cells.len() == rows[0].len()).count();
+    let is_plain_tag = |cell: &&str| *cell == "O" || cell.starts_with("B-") || cell.starts_with("I-");
+    tag_column(&rows).is_some()
+        && (labelled
+            || (alike >= 2 && alike * 10 >= rows.len() * 8 && rows.iter().flatten().any(is_plain_tag)))
+}
+
+/// How far from the last column the tags stand: in the last column where nearly all lines have one.
+fn tag_column(lines: &[Vec<&str>]) -> Option<usize> {
     let tagged = |back: usize| {
         lines.iter().filter(|cells| cells.len() > back + 1 && is_tag(cells[cells.len() - 1 - back])).count()
     };
@@ -28,7 +41,7 @@ pub fn tag_column(sample: &str) -> Option<usize> {
 }
 
 pub fn records(mut lines: Lines, sample: &str) -> Records {
-    let back = tag_column(sample).unwrap_or(0);
+    let back = tag_column(&first_rows(sample)).unwrap_or(0);
     Box::new(std::iter::from_fn(move || sentence(&mut lines, back).transpose()))
 }
 

@@ -1,16 +1,18 @@
 //! CSV and its kin. The `csv` crate forgives a stray quote by joining rows, which would lose them unseen, so each
 //! record's quoting is checked here.
 
-use std::io::{self, Read};
+use std::io::{self, BufReader, Read};
 
 use anyhow::Result;
 
+use super::lines::LineCount;
+use super::quoting::{self, Unspaced};
 use super::table::{self, Cells, QUOTING, TOP};
 use super::{Input, Records, not_utf8, too_long, unreadable};
+use crate::data::Kind;
 use crate::data::Reading;
 use crate::data::limits::ROW_BYTES;
 use crate::error::bad_input;
-use crate::recipe::Kind;
 
 /// Excel's way of naming the separator: a first line such as `sep=;`.
 fn declared(sample: &str) -> Option<u8> {
@@ -19,17 +21,31 @@ fn declared(sample: &str) -> Option<u8> {
     separator.bytes().next().filter(|separator| word.eq_ignore_ascii_case("sep=") && separator.is_ascii())
 }
 
+fn first_rows(sample: &str, separator: u8, reading: &Reading) -> Vec<Vec<String>> {
+    let rows = Rows::new(Box::new(io::Cursor::new(sample.to_owned())), String::new(), separator, reading);
+    rows.take(2 * TOP).flatten().map(|(_, cells)| cells).filter(|cells| table::width(cells) > 0).collect()
+}
+
+/// A title can hold a column's name, and so can one of the plain lines that are to be answered. Below the first
+/// line, a header therefore has several cells and, among texts to answer, as many as most rows below it.
+fn header<'a>(rows: &'a [Vec<String>], reading: &Reading) -> Option<&'a Vec<String>> {
+    let heads = |at: usize| {
+        let (width, below) = (rows[at].len(), &rows[at + 1..]);
+        width > 1
+            && (reading.kind.is_some()
+                || 2 * below.iter().filter(|cells| cells.len() == width).count() > below.len())
+    };
+    (0..rows.len().min(TOP))
+        .find(|at| (*at == 0 || heads(*at)) && table::is_header(&rows[*at], reading))
+        .map(|at| &rows[at])
+}
+
 /// The separator under which the columns have known names, or else the most rows have one width.
 fn separator(sample: &str, reading: &Reading) -> (u8, bool) {
     let rate = |separator: u8| {
-        let rows = Rows::new(Box::new(io::Cursor::new(sample.to_owned())), String::new(), separator, reading);
-        let rows: Vec<Vec<String>> = rows.take(2 * TOP).flatten().map(|(_, cells)| cells).collect();
-        // A title can hold a column's name, but in a text without labels only the first line is a header.
-        let top = rows.iter().filter(|cells| table::width(cells) > 0).take(TOP).enumerate();
-        let mut headers =
-            top.filter(|(at, cells)| (*at == 0 || cells.len() > 1) && table::is_header(cells, reading));
+        let rows = first_rows(sample, separator, reading);
         let alike = |width: usize| rows.iter().filter(|cells| cells.len() == width && width > 1).count();
-        (headers.next().map(|(_, cells)| cells.len()), rows.iter().map(|cells| alike(cells.len())).max())
+        (header(&rows, reading).map(Vec::len), rows.iter().map(|cells| alike(cells.len())).max())
     };
     let named = reading.separator.map(|separator| separator as u8).or_else(|| declared(sample));
     let choices = named.map_or(vec![b'|', b';', b',', b'\t'], |named| vec![named]);
@@ -43,8 +59,16 @@ pub fn names_its_columns(sample: &str, reading: &Reading) -> bool {
     declared(sample).is_some() || separator(sample, reading).1
 }
 
-pub fn records(input: Input, name: String, sample: &str, reading: &Reading) -> Records {
-    let rows = Rows::new(input, name.clone(), separator(sample, reading).0, reading);
+pub fn records(mut input: Input, name: String, sample: &str, reading: &Reading) -> Records {
+    let separator = separator(sample, reading).0;
+    let top = first_rows(sample, separator, reading);
+    let names = header(&top, reading).or_else(|| top.iter().find(|cells| table::width(cells) > 1));
+    let spaced: Vec<bool> = names.into_iter().flatten().map(|name| name.starts_with(' ')).collect();
+    if spaced.contains(&true) {
+        input =
+            Box::new(BufReader::new(Unspaced::new(input, separator, reading.quotes != Some(false), spaced)));
+    }
+    let rows = Rows::new(input, name.clone(), separator, reading);
     table::records(rows.skip(declared(sample).is_some().into()), name, reading, false)
 }
 
@@ -73,8 +97,7 @@ struct Rows {
     quotes: bool,
     /// Offsets count the characters that are there, so an extractor's texts keep their line endings.
     plain_breaks: bool,
-    line: usize,
-    last: u8,
+    count: LineCount,
 }
 
 impl Rows {
@@ -88,15 +111,7 @@ impl Rows {
             separator,
             quotes,
             plain_breaks: reading.task_kind() != Some(Kind::Extract),
-            line: 1,
-            last: 0,
-        }
-    }
-
-    fn count_lines(&mut self, bytes: &[u8]) {
-        for &byte in bytes {
-            self.line += usize::from(byte == b'\r' || (byte == b'\n' && self.last != b'\r'));
-            self.last = byte;
+            count: LineCount::START,
         }
     }
 
@@ -106,17 +121,17 @@ impl Rows {
             Ok(true) => {}
             Ok(false) => return Ok(None),
             Err(_) if self.reader.get_ref().kept.len() > ROW_BYTES => {
-                return Err(too_long(&self.name, self.line));
+                return Err(too_long(&self.name, self.count.line));
             }
             Err(error) => return Err(unreadable(&self.name, error)),
         }
         let length = (self.reader.position().byte() - start) as usize;
         let raw: Vec<u8> = self.reader.get_mut().kept.drain(..length).collect();
         let (blank, own) = raw.split_at(raw.iter().take_while(|byte| b"\r\n".contains(byte)).count());
-        self.count_lines(blank);
-        let line = self.line;
-        self.count_lines(own);
-        if self.quotes && !quotes_are_sound(own, self.separator) {
+        blank.iter().for_each(|byte| self.count.pass(*byte));
+        let line = self.count.line;
+        own.iter().for_each(|byte| self.count.pass(*byte));
+        if self.quotes && !quoting::is_sound(own, self.separator) {
             let help = format!("{QUOTING}; if this file's quotes are plain text, set quotes = false");
             return Err(bad_input(
                 format!("{}:{line}: a quoted cell does not end where its quotes do", self.name),
@@ -141,26 +156,4 @@ impl Iterator for Rows {
     fn next(&mut self) -> Option<Self::Item> {
         self.read().transpose()
     }
-}
-
-/// Whether every cell that opens with a quote closes with one (RFC 4180).
-fn quotes_are_sound(record: &[u8], separator: u8) -> bool {
-    enum State {
-        Start,
-        Plain,
-        Quoted,
-        AfterQuote,
-    }
-    let mut state = State::Start;
-    for &byte in record {
-        state = match (state, byte) {
-            (State::Start | State::AfterQuote, b'"') => State::Quoted,
-            (State::Quoted, b'"') => State::AfterQuote,
-            (State::Quoted, _) => State::Quoted,
-            (_, byte) if byte == separator || byte == b'\r' || byte == b'\n' => State::Start,
-            (State::AfterQuote, _) => return false,
-            _ => State::Plain,
-        };
-    }
-    !matches!(state, State::Quoted)
 }

@@ -3,7 +3,7 @@
 use anyhow::Result;
 use serde_json::{Map, Value};
 
-use super::lines::Lines;
+use super::lines::{LineCount, Lines};
 use super::{Input, Record, Records, not_utf8, too_long, unreadable};
 use crate::data::limits::ROW_BYTES;
 use crate::error::bad_input;
@@ -30,10 +30,9 @@ pub fn fits(sample: &str) -> bool {
 pub fn records(input: Input, name: String, sample: &str) -> Records {
     let spread = sample.trim_start().split(['\r', '\n']).next().is_some_and(|first| first.trim() == "{");
     if is_array(sample) || spread {
-        return Box::new(Objects { input: Some(input), name, line: 1, last: 0, open_arrays: 0 });
+        return Box::new(Objects { input: Some(input), name, count: LineCount::START, open_arrays: 0 });
     }
-    let lines = Lines::new(input, name.clone())
-        .filter(|line| !line.as_ref().is_ok_and(|(_, text)| text.trim().is_empty()));
+    let lines = Lines::new(input, name.clone()).filled();
     Box::new(lines.map(move |line| line.and_then(|(line, text)| object(&text, &name, line))))
 }
 
@@ -60,21 +59,20 @@ fn object(text: &str, name: &str, line: usize) -> Result<Record> {
 struct Objects {
     input: Option<Input>,
     name: String,
-    line: usize,
-    last: u8,
+    count: LineCount,
     open_arrays: usize,
 }
 
 impl Objects {
     fn read(&mut self, input: &mut Input) -> Result<Option<(usize, Vec<u8>)>> {
         let (mut object, mut first_line, mut depth, mut in_string, mut escaped) =
-            (Vec::new(), self.line, 0, false, false);
+            (Vec::new(), self.count.line, 0, false, false);
         loop {
             let bytes = input.fill_buf().map_err(|error| unreadable(&self.name, error))?;
             let count = bytes.len();
             if count == 0 && (depth > 0 || self.open_arrays > 0) {
                 return Err(bad_input(
-                    format!("{}:{}: the file ends inside its JSON", self.name, self.line),
+                    format!("{}:{}: the file ends inside its JSON", self.name, self.count.line),
                     "it was cut short; export it again",
                 ));
             } else if count == 0 {
@@ -83,17 +81,16 @@ impl Objects {
                 return Err(too_long(&self.name, first_line));
             }
             for (at, &byte) in bytes.iter().enumerate() {
-                self.line += usize::from(byte == b'\r' || (byte == b'\n' && self.last != b'\r'));
-                self.last = byte;
+                self.count.pass(byte);
                 match (depth, byte) {
-                    (0, b'{') => (first_line, depth) = (self.line, 1),
+                    (0, b'{') => (first_line, depth) = (self.count.line, 1),
                     (0, b'[') if self.open_arrays == 0 => self.open_arrays = 1,
                     (0, b']') if self.open_arrays == 1 => self.open_arrays = 0,
                     (0, b',' | b' ' | b'\t' | b'\r' | b'\n') => {}
                     (0, _) => {
                         let message = format!(
                             "{}:{}: not a JSON object: it starts with {:?}",
-                            self.name, self.line, byte as char
+                            self.name, self.count.line, byte as char
                         );
                         return Err(bad_input(
                             message,

@@ -5,6 +5,21 @@ use anyhow::Result;
 use super::{Input, Record, Records, not_utf8, too_long, unreadable};
 use crate::data::limits::ROW_BYTES;
 
+/// The line that a reader of bytes has reached.
+pub struct LineCount {
+    pub line: usize,
+    last: u8,
+}
+
+impl LineCount {
+    pub const START: Self = Self { line: 1, last: 0 };
+
+    pub fn pass(&mut self, byte: u8) {
+        self.line += usize::from(byte == b'\r' || (byte == b'\n' && self.last != b'\r'));
+        self.last = byte;
+    }
+}
+
 pub struct Lines {
     input: Option<Input>,
     pub name: String,
@@ -15,6 +30,10 @@ pub struct Lines {
 impl Lines {
     pub fn new(input: Input, name: String) -> Self {
         Self { input: Some(input), name, number: 0, after_return: false }
+    }
+
+    pub fn filled(self) -> impl Iterator<Item = Result<(usize, String)>> {
+        self.filter(|line| !line.as_ref().is_ok_and(|(_, text)| text.trim().is_empty()))
     }
 
     /// A line past the limit is read to its end, but not kept.
@@ -67,9 +86,5 @@ pub fn texts(lines: Lines) -> Records {
             .unwrap_or_else(|_| [("text".to_owned(), text.into())].into_iter().collect());
         Record { line, cells, tabular: false }
     };
-    Box::new(
-        lines
-            .filter(|line| !line.as_ref().is_ok_and(|(_, text)| text.trim().is_empty()))
-            .map(move |line| line.map(record)),
-    )
+    Box::new(lines.filled().map(move |line| line.map(record)))
 }

@@ -6,6 +6,7 @@ mod csv;
 mod json;
 mod lines;
 mod parquet;
+mod quoting;
 mod sheet;
 mod table;
 
@@ -19,8 +20,8 @@ use serde_json::{Map, Value};
 use super::Reading;
 use super::encoding::{NAME_THE_ENCODING, Utf8};
 use super::limits::{self, Gunzip};
+use crate::data::Form;
 use crate::error::bad_input;
-use crate::recipe::Form;
 
 /// How much of a text's start is looked at to tell its form.
 const SAMPLE: usize = 1 << 16;
@@ -124,7 +125,7 @@ fn form_of(sample: &str, reading: &Reading) -> Form {
         Form::Json
     } else if csv::names_its_columns(sample, reading) {
         Form::Table
-    } else if conll::tag_column(sample).is_some() {
+    } else if conll::fits(sample, reading.kind.is_some()) {
         Form::Conll
     } else if reading.kind.is_some() || reading.separator.is_some() {
         Form::Table

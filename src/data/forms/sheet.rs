@@ -4,7 +4,7 @@ use std::fs::File;
 use std::io::{self, BufReader, Read};
 
 use anyhow::Result;
-use calamine::{Data, Reader, SheetVisible, Xlsx};
+use calamine::{Data, Reader, SheetType, SheetVisible, Xlsx};
 
 use super::table::{self, Cells, TOP};
 use super::{Records, unreadable};
@@ -22,9 +22,9 @@ pub fn records(file: File, name: String, reading: &Reading) -> Result<Records> {
             return Err(bad_input(format!("{name} has no sheet `{named}`"), suggest(named, sheets)));
         }
         None => sheets.retain(|sheet| {
-            book.sheets_metadata()
-                .iter()
-                .any(|one| one.name == *sheet && one.visible == SheetVisible::Visible)
+            book.sheets_metadata().iter().any(|one| {
+                one.name == *sheet && one.typ == SheetType::WorkSheet && one.visible == SheetVisible::Visible
+            })
         }),
     }
     let mut read = Vec::new();

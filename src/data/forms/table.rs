@@ -49,10 +49,7 @@ pub fn records(
     }
     let above = if top.last().is_some_and(names_columns) { top.len() - 1 } else { header_among(&top) };
     let mut rows = top.into_iter().skip(above).chain(rows);
-    let first = rows.next();
-    let spaced: Vec<bool> =
-        first.iter().flatten().flat_map(|(_, cells)| cells).map(|cell| cell.starts_with(' ')).collect();
-    let header = match first.map(|row| row.and_then(|row| names(row, &name, above))) {
+    let header = match rows.next().map(|row| row.and_then(|row| names(row, &name, above))) {
         Some(Ok(header)) => header,
         fault => return Box::new(fault.into_iter().filter_map(|fault| Some(Err(fault.err()?)))),
     };
@@ -74,20 +71,12 @@ pub fn records(
             return Some(Err(bad_input(message, format!("{QUOTING}; or name the `separator`"))));
         }
         cells.resize(header.len(), String::new());
-        cells.iter_mut().zip(&spaced).filter(|(_, spaced)| **spaced).for_each(|(cell, _)| unspace(cell));
         Some(Ok(Record {
             line,
             cells: header.iter().cloned().zip(cells.into_iter().map(Value::from)).collect(),
             tabular: true,
         }))
     }))
-}
-
-/// Under a header such as `text, label`, the space is part of the separator, and it hides a cell's opening quote.
-fn unspace(cell: &mut String) {
-    let Some(own) = cell.strip_prefix(' ').map(str::trim_start) else { return };
-    let quoted = own.strip_prefix('"').and_then(|rest| rest.strip_suffix('"'));
-    *cell = quoted.map_or_else(|| own.to_owned(), |inside| inside.replace("\"\"", "\""));
 }
 
 fn clean(name: &str) -> &str {

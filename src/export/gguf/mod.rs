@@ -1,6 +1,7 @@
 //! GGUF version 3, with llama.cpp's keys and tensor names. A label or tag head is not in the file.
 
 mod header;
+mod storage;
 pub mod tokenizer;
 
 use std::io::Write;
@@ -10,12 +11,12 @@ use anyhow::{Result, ensure};
 use half::f16;
 use ndarray::Axis;
 
-use super::quantize::Storage;
 use crate::model::ops::NormKind;
 use crate::model::{Architecture, Matrix, Model, Output, Part, Role, Slot};
 use crate::store::atomic;
 use crate::task::prompt::chat_template;
 use header::Meta::{self, *};
+pub use storage::Storage;
 
 const ALIGNMENT: usize = 32;
 

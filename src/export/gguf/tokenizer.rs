@@ -8,7 +8,6 @@ use serde_json::Value;
 
 use super::header::Meta::{self, *};
 use crate::error::bad_input;
-use crate::task::prompt::TURN_END;
 use crate::task::vocab::{Scheme, Token, Vocab};
 
 /// The keys under `tokenizer.ggml`. It fails if llama.cpp would cut texts in another way.
@@ -32,7 +31,7 @@ pub fn keys(vocab: &Vocab, generates: bool) -> Result<Vec<(&'static str, Meta)>>
         None => 1,
     };
     // An id that is left out defaults to one that is some ordinary token here.
-    let end = if generates { Some(TURN_END) } else { vocab.after.as_deref() };
+    let end = vocab.end(generates);
     let id = |text: Option<&str>| Count(text.or(end).and_then(|text| vocab.id(text)).unwrap_or(0));
     keys.extend([
         ("tokens", Texts(vocab.tokens.iter().map(text).collect())),

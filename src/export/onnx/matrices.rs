@@ -124,8 +124,8 @@ impl Builder<'_> {
     }
 
     fn project_int8(&mut self, input: &str, slot: Slot, matrix: &Matrix, bias: &str) -> String {
-        if let Some(diagonal) = quantize::diagonal_apart(slot, matrix) {
-            let (steps, scales) = self.quantized(slot, &(matrix - Matrix::from_diag(&diagonal)));
+        if let Some((diagonal, rest)) = quantize::diagonal_apart(slot, matrix) {
+            let (steps, scales) = self.quantized(slot, &rest);
             let graph = &mut self.graph;
             let diagonal = graph.floats(format!("{slot}_diagonal"), &[diagonal.len()], &diagonal);
             let (own, others) = (

@@ -13,7 +13,7 @@ use crate::error::bad_input;
 use crate::log;
 use crate::phase::runner::{Outcome, Runner};
 use crate::phase::{Phase, Step, StepId};
-use crate::recipe::{Resources, SlurmScope};
+use crate::recipe::{Recipe, Resources, SlurmScope};
 use crate::store::interrupt::Deferred;
 use crate::store::{self, atomic};
 
@@ -66,14 +66,23 @@ pub(in crate::phase) fn standing(artifacts: &Path, step: &StepId) -> Option<(Out
     })
 }
 
+/// The phase's own table, and then the one for all.
+fn resources(recipe: &Recipe, phase: Phase) -> impl Iterator<Item = &Resources> {
+    let own = recipe.slurm.iter().find(|(scope, _)| scope.to_string() == phase.to_string());
+    own.map(|(_, own)| own).into_iter().chain(recipe.slurm.get(&SlurmScope::All))
+}
+
+/// The settings that choose a phase's node and its threads.
+pub fn node_kind(recipe: &Recipe, phase: Phase) -> String {
+    let text =
+        |of: fn(&Resources) -> &Option<String>| resources(recipe, phase).find_map(|one| of(one).clone());
+    let cpus = resources(recipe, phase).find_map(|one| one.cpus);
+    serde_json::json!([text(|one| &one.partition), text(|one| &one.constraint), cpus]).to_string()
+}
+
 fn options(runner: &Runner, step: &StepId, after: &[&str]) -> (Vec<String>, usize) {
     let recipe = runner.context.recipe;
-    let own = recipe
-        .slurm
-        .iter()
-        .find(|(scope, _)| scope.to_string() == step.phase.to_string())
-        .map(|(_, own)| own);
-    let given = || own.into_iter().chain(recipe.slurm.get(&SlurmScope::All));
+    let given = || resources(recipe, step.phase);
     let text = |of: fn(&Resources) -> &Option<String>| given().find_map(|resources| of(resources).clone());
     let threads = given().find_map(|resources| resources.cpus).map_or(runner.request.threads, usize::from);
     let named = [

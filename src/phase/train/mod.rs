@@ -1,5 +1,7 @@
 //! `train`: cut the base to the chosen layers and tokens, train it, and save it as Transformers would.
 
+mod finish;
+mod head;
 mod layers;
 mod search;
 mod start;
@@ -17,9 +19,9 @@ use crate::model::location::Location;
 use crate::model::{Model, Transformer};
 use crate::recipe::{DeviceChoice, Head, Layers, ModelSettings};
 use crate::store::{Digest, atomic};
-use crate::task::metrics::{self, Gold};
+use crate::task::metrics::Gold;
 use crate::task::{Spec, Task, Tokenizer};
-use crate::train::{self, Settings, Teacher, Trained, Training, device};
+use crate::train::{Settings, Teacher, Trained, Training, device};
 use start::Start;
 
 pub const MODEL: &str = "model";
@@ -179,21 +181,13 @@ impl Train<'_> {
         let Trained { weights, history, effort, unlabelled_used } =
             training.run(self.teacher(context, &device.device)?, job.checkpoint)?;
 
-        let Start { base, mut task, rows, set_aside, .. } = start;
-        let model = Model { architecture, weights, vocab: base.vocab };
-        model.save(&job.folder.join(MODEL), task.spec.max_answer)?;
+        let Start { base, mut task, rows, set_aside, trains, .. } = start;
+        let mut model = Model { architecture, weights, vocab: base.vocab };
         let mut score = history.scores.iter().copied().reduce(f64::max);
-        if head == Head::Label || score.is_none() {
-            let transformer = Transformer::new(&model.architecture, model.weights, &device.device);
-            let mut replies = train::validate(&task, &transformer, &validation)?;
-            if head == Head::Label {
-                task.calibrate(&validation, &replies);
-                replies.iter_mut().for_each(|reply| {
-                    *reply = reply.logits.pop().map(|(_, logits)| task.decide(logits)).unwrap_or_default()
-                });
-            }
-            score = Some(metrics::main_score(&validation, &replies));
+        if head == Head::Label || !trains {
+            score = Some(self.finish(&mut task, &mut model, &validation, &device.device)?);
         }
+        model.save(&job.folder.join(MODEL), task.spec.max_answer)?;
         atomic::write_json(&job.folder.join(SPEC), &task.spec)?;
         atomic::write_json(&job.folder.join(ORIGIN), &origin)?;
         let mut details = json!(history);
@@ -264,7 +258,7 @@ impl Step for Train<'_> {
             };
             context.digests.of_file(&context.recipe.resolve(path)).map_err(unreadable)
         });
-        let inputs = Inputs::new(1)
+        let inputs = Inputs::new(2)
             .with("the training rows", context.digest(&self.prepared(), prepare::TRAIN))
             .with("the validation rows", context.digest(&self.prepared(), prepare::VALIDATION))
             .with("base", base.map(|(_, revision)| revision))
@@ -287,7 +281,7 @@ impl Step for Train<'_> {
 
     fn check(&self, context: &Context) -> Result<()> {
         let given = &self.model.train;
-        if given.device == DeviceChoice::Gpu {
+        if given.device == DeviceChoice::Gpu && !context.remote {
             device::choose(given.device, given.precision)
                 .with_context(|| context.recipe.source.place(&["models", self.name, "train", "device"]))?;
         }

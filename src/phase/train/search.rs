@@ -154,9 +154,13 @@ impl Train<'_> {
             let timed = gates.keys().any(|gate| !["drop", "size_MiB"].contains(&gate.as_str()));
             inputs = inputs
                 .with(&format!("{}.gates", artifact.export), gates)
+                .with(&format!("{}.lane", artifact.export), artifact.lane())
+                .with(&format!("{}.reduce_range", artifact.export), artifact.reduce_range())
+                .with("measure", timed.then_some(&context.recipe.measure))
                 .with("host", timed.then_some(&context.host));
         }
-        inputs.with("tolerance", self.model.tolerance).with("exports", &self.model.exports)
+        let ModelSettings { tolerance, exports, decoding, .. } = self.model;
+        inputs.with("tolerance", tolerance).with("exports", exports).with("decoding", decoding)
     }
 
     pub(super) fn search(&self, context: &Context, job: &Job) -> Result<()> {
@@ -182,13 +186,14 @@ impl Train<'_> {
         let (mut too_few, mut enough) = (0, full.layers.len());
         while enough - too_few > 1 {
             let depth = (too_few + enough) / 2;
-            let student = ModelSettings {
+            let mut student = ModelSettings {
                 layers: Some(Layers::Count(depth)),
                 teacher: Some(full.name.clone()),
                 // A generator's twin tokens are tied to their words only if it starts from the base.
                 parent: (head != Head::Generate).then(|| full.name.clone()),
                 ..self.model.clone()
             };
+            student.train.freeze = student.train.freeze.min(depth - 1);
             *if search.measure(format!("{name}~{depth}l"), student, None)?.keeps_quality {
                 &mut enough
             } else {
@@ -201,8 +206,9 @@ impl Train<'_> {
         let mut parent = shallowest.unwrap_or(&full).name.clone();
         for part in ["half", "quarter"].into_iter().filter(|_| head != Head::Generate) {
             let (teacher, halved) = (Some(full.name.clone()), true);
-            let student =
+            let mut student =
                 ModelSettings { layers: None, teacher, parent: Some(parent), halved, ..self.model.clone() };
+            student.train.freeze = student.train.freeze.min(enough - 1);
             parent = format!("{name}~{enough}l-{part}");
             if !search.measure(parent.clone(), student, None)?.keeps_quality {
                 break;

@@ -106,11 +106,13 @@ impl Objective {
     fn each_label_alone(&self, logits: Tensor<2>, targets: Vec<Vec<(u32, f32)>>) -> Tensor<2> {
         let (mut present, mut absent) = (Matrix::zeros(logits.dims()), Matrix::zeros(logits.dims()));
         for (row, classes) in targets.iter().enumerate() {
-            absent.row_mut(row).fill(1.0);
+            let mut wanted = vec![self.smoothing / 2.0; logits.dims()[1]];
             for (class, probability) in classes {
-                present[(row, *class as usize)] +=
-                    probability * self.class_weights.get(class).unwrap_or(&1.0);
-                absent[(row, *class as usize)] -= probability;
+                wanted[*class as usize] += probability * (1.0 - self.smoothing);
+            }
+            for (class, wanted) in wanted.into_iter().enumerate() {
+                present[(row, class)] = wanted * self.class_weights.get(&(class as u32)).unwrap_or(&1.0);
+                absent[(row, class)] = 1.0 - wanted;
             }
         }
         let [present, absent] = [present, absent].map(|weights| ops::upload(weights, &logits.device()));

@@ -2,9 +2,9 @@
 
 use std::collections::{HashMap, HashSet};
 
-use super::answer_tokens::opened_token;
-use super::prompt::{TURN_END, TURN_START};
-use super::vocab::{Scheme, Token, Vocab, byte_characters};
+use super::{Scheme, Token, Vocab, byte_characters};
+use crate::task::answer_tokens::opened_token;
+use crate::task::prompt::{TURN_END, TURN_START};
 
 impl Vocab {
     /// A token's one character, if it has no more than that beside its scheme's mark for a word's start or middle.
