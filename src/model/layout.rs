@@ -6,7 +6,7 @@ use std::sync::{Arc, Mutex, OnceLock};
 use burn::tensor::{Device, Int, Tensor};
 
 use super::Matrix;
-use super::ops::{indices, upload};
+use super::ops::{Picks, indices, upload};
 
 pub struct Sequence<'a> {
     pub ids: &'a [u32],
@@ -41,10 +41,12 @@ pub struct Grid {
     pub sequences: usize,
     pub queries: usize,
     pub keys: usize,
-    pub query_rows: Tensor<1, Int>,
+    pub query_rows: Arc<Picks>,
     pub query_positions: Tensor<1, Int>,
-    pub key_rows: Tensor<1, Int>,
+    pub key_rows: Arc<Picks>,
     pub key_positions: Tensor<1, Int>,
+    /// Packs the queries' outputs end to end again.
+    pub outputs: Arc<Picks>,
     masks: Mutex<BTreeMap<Option<usize>, Tensor<2>>>,
 }
 
@@ -97,6 +99,12 @@ impl Layout {
 }
 
 impl Queries {
+    /// Takes these tokens from among all of the pass.
+    pub fn picks(&self, device: &Device) -> Arc<Picks> {
+        let real: usize = self.groups.iter().map(|group| group.queries.len()).sum();
+        Picks::new(0, self.rows.iter().enumerate().map(|(at, row)| (at < real).then_some(*row)), device)
+    }
+
     /// Uploaded once, for all layers.
     pub fn grid(&self, device: &Device) -> &Grid {
         self.grid.get_or_init(|| {
@@ -107,18 +115,23 @@ impl Queries {
             let (queries, keys) = (most(|group| group.queries.len()), most(|group| group.keys.len()));
             let sequences = rounded(self.groups.len(), self.padded);
             let table = |columns: usize, entry: fn(&Group, usize) -> Option<usize>| {
-                let cell =
-                    |at: usize| self.groups.get(at / columns).and_then(|group| entry(group, at % columns));
-                indices((0..sequences * columns).map(|at| cell(at).unwrap_or(0)), device)
+                (0..sequences * columns).map(move |at| entry(self.groups.get(at / columns)?, at % columns))
             };
+            let rows = |columns, entry| Picks::new(0, table(columns, entry), device);
+            let positions =
+                |columns, entry| indices(table(columns, entry).map(Option::unwrap_or_default), device);
+            let cells = self.groups.iter().enumerate().flat_map(|(number, group)| {
+                (0..group.queries.len()).map(move |query| Some(number * queries + query))
+            });
             Grid {
                 sequences,
                 queries,
                 keys,
-                query_rows: table(queries, |group, at| Some(group.keys[*group.queries.get(at)?])),
-                query_positions: table(queries, |group, at| group.queries.get(at).copied()),
-                key_rows: table(keys, |group, at| group.keys.get(at).copied()),
-                key_positions: table(keys, |group, at| (at < group.keys.len()).then_some(at)),
+                query_rows: rows(queries, |group, at| Some(group.keys[*group.queries.get(at)?])),
+                query_positions: positions(queries, |group, at| group.queries.get(at).copied()),
+                key_rows: rows(keys, |group, at| group.keys.get(at).copied()),
+                key_positions: positions(keys, |group, at| (at < group.keys.len()).then_some(at)),
+                outputs: Picks::new(0, cells.chain(std::iter::repeat(None)).take(self.rows.len()), device),
                 masks: Mutex::default(),
             }
         })

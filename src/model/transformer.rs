@@ -6,7 +6,7 @@ use std::sync::Arc;
 use burn::tensor::{Device, FloatDType, Tensor};
 
 use super::layout::{Angles, Layout, Queries, rounded};
-use super::ops::{self, Activate, Attention, Linear, Norm, Operation, indices};
+use super::ops::{self, Activate, Attention, Linear, Norm, Operation, Picks, indices};
 use super::{Architecture, Dropout, Matrix, Output, Part, Pooling, Role, Sequence, Slot, Weights};
 
 pub type Tensors = BTreeMap<Slot, Tensor<2>>;
@@ -175,7 +175,7 @@ impl Transformer {
         if queries.groups.is_empty() {
             return None;
         } else if queries.rows != layout.all.rows {
-            hidden = hidden.select(0, indices(queries.rows.iter().copied(), &self.device));
+            hidden = queries.picks(&self.device).take(hidden);
         }
         let mixed = self.attention(layer, layout, queries, pass).apply([pass.cache[layer].clone()]);
         let attended =
@@ -245,7 +245,8 @@ impl Transformer {
         let linear = || Linear { products: self.products };
         let output = self.with_bias(linear(), input.clone(), slot);
         if let Some(opening) = self.tensors.get(&slot.with(Role::Opening)) {
-            let words = output.clone().select(1, indices(self.opened.iter().copied(), &self.device));
+            let words =
+                Picks::new(1, self.opened.iter().copied().map(Some), &self.device).take(output.clone());
             return Tensor::cat(vec![output, words + linear().apply([input, opening.clone()])], 1);
         }
         match [Role::LoraDown, Role::LoraUp].map(|role| self.tensors.get(&slot.with(role)).cloned()) {

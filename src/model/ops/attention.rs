@@ -9,7 +9,7 @@ use rayon::prelude::*;
 
 use super::linear::multiply;
 use super::vector::{self, dot, vectorized};
-use super::{Operation, View, indices, row, upload};
+use super::{Operation, Picks, View, row, upload};
 use crate::model::Matrix;
 use crate::model::layout::{Angles, Group, Queries};
 
@@ -169,8 +169,8 @@ impl Operation for Attention {
         let (Self { heads, key_heads, size, .. }, device) = (self, inputs[0].device());
         let grid = self.queries.grid(&device);
         let (sequences, width) = (grid.sequences, heads * size);
-        let spread = |first: usize, heads: usize, rows| {
-            let columns = inputs[0].clone().narrow(1, first * size, heads * size).select(0, rows);
+        let spread = |first: usize, heads: usize, rows: &Arc<Picks>| {
+            let columns = rows.take(inputs[0].clone().narrow(1, first * size, heads * size));
             columns.reshape([sequences as i32, -1, heads as i32, *size as i32]).swap_dims(1, 2)
         };
         let rotate = |heads: Tensor<4>, positions: burn::tensor::Tensor<1, burn::tensor::Int>| {
@@ -181,9 +181,9 @@ impl Operation for Attention {
             let [a, b] = [0, 1].map(|half| heads.clone().narrow(3, half * size / 2, size / 2));
             Tensor::cat(vec![a.clone() * cos.clone() - b.clone() * sin.clone(), b * cos + a * sin], 3)
         };
-        let queries = rotate(spread(0, *heads, grid.query_rows.clone()), grid.query_positions.clone());
-        let keys = rotate(spread(*heads, *key_heads, grid.key_rows.clone()), grid.key_positions.clone());
-        let values = spread(heads + key_heads, *key_heads, grid.key_rows.clone());
+        let queries = rotate(spread(0, *heads, &grid.query_rows), grid.query_positions.clone());
+        let keys = rotate(spread(*heads, *key_heads, &grid.key_rows), grid.key_positions.clone());
+        let values = spread(heads + key_heads, *key_heads, &grid.key_rows);
 
         let mask = grid.mask(self.reach, || {
             let hidden = |(at, key): (usize, usize)| {
@@ -200,11 +200,7 @@ impl Operation for Attention {
         let weights = softmax(scores + mask.reshape([sequences, 1, grid.queries, grid.keys]), 3);
         let mixed = weights.reshape([stacked[0], stacked[1], stacked[2], grid.keys]).matmul(values);
         let mixed = mixed.reshape([sequences, *heads, grid.queries, *size]).swap_dims(1, 2);
-        let places = self.queries.groups.iter().enumerate().flat_map(|(number, group)| {
-            (0..group.queries.len()).map(move |query| number * grid.queries + query)
-        });
-        let places = places.chain(std::iter::repeat(0)).take(self.queries.rows.len());
-        mixed.reshape([sequences * grid.queries, width]).select(0, indices(places, &device))
+        grid.outputs.take(mixed.reshape([sequences * grid.queries, width]))
     }
 
     fn forward(&self, inputs: &[View]) -> Matrix {

@@ -6,6 +6,7 @@ mod attention;
 mod cross_entropy;
 mod linear;
 mod norm;
+mod picks;
 pub mod vector;
 
 use std::fmt::Debug;
@@ -24,6 +25,7 @@ pub use attention::Attention;
 pub use cross_entropy::CrossEntropy;
 pub use linear::{Linear, product};
 pub use norm::{Norm, NormKind};
+pub use picks::Picks;
 
 use super::Matrix;
 
