@@ -12,6 +12,7 @@ import struct
 import subprocess
 import tempfile
 import time
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -59,7 +60,7 @@ def weights(shape: Shape) -> dict[str, torch.Tensor]:
 
 def write_base(folder: Path, shape: Shape, tensors: dict[str, torch.Tensor]) -> None:
     """The tokenizer has no merges, so that a text takes one token for each byte."""
-    folder.mkdir()
+    folder.mkdir(parents=True)
     (folder / "config.json").write_text(json.dumps(vars(shape) | {"tie_word_embeddings": True}))
     bytes_as_text = [chr(code) for code in [*range(33, 127), *range(161, 173), *range(174, 324)]]
     tokens = bytes_as_text + [f"spare{number}" for number in range(shape.vocab_size - 258)]
@@ -83,7 +84,7 @@ def write_base(folder: Path, shape: Shape, tensors: dict[str, torch.Tensor]) -> 
 
 
 def ours(toolkit: Path, folder: Path, steps: int, settings: str) -> tuple[dict[str, Any], dict[str, Any]]:
-    """The history and the report of two epochs. The first compiles and tunes the kernels."""
+    """The history and the report of two epochs. The first compiles the kernels."""
     draw = random.Random(0)
     for name, count in [("train", steps * BATCH), ("validation", 1)]:
         rows = (
@@ -105,6 +106,12 @@ def ours(toolkit: Path, folder: Path, steps: int, settings: str) -> tuple[dict[s
     return json.loads((trained / "history.json").read_text()), json.loads(
         (trained / "report.json").read_text()
     )
+
+
+def gap_to_the_cpu(toolkit: Path, folder: Path) -> float:
+    """The largest relative difference among four steps' losses."""
+    cpu, gpu = (ours(toolkit, folder, 2, f"device = '{device}'")[0]["losses"] for device in ["cpu", "gpu"])
+    return float(max(abs(a - b) / a for a, b in zip(cpu, gpu, strict=True)))
 
 
 def peer_rows_per_second(shape: Shape, tensors: dict[str, torch.Tensor], steps: int) -> float:
@@ -175,20 +182,18 @@ def main() -> None:
     shapes, steps = (
         ({"small": Shape("qwen3", 32, 64, 2, 1, 16, 1, 320)}, 2) if options.small else (shapes, 100)
     )
-    for name, shape in shapes.items():
-        with tempfile.TemporaryDirectory() as scratch:
-            folder, tensors, toolkit = Path(scratch), weights(shape), options.toolkit.resolve()
-            write_base(folder / "base", shape, tensors)
-            (cpu, _), (gpu, _) = (
-                ours(toolkit, folder, 2, f"device = '{device}'") for device in ["cpu", "gpu"]
-            )
-            gap = max(abs(a - b) / a for a, b in zip(cpu["losses"], gpu["losses"], strict=True))
-            history, report = ours(toolkit, folder, steps, "device = 'gpu', seed = 1")
-            speed, peer = steps * BATCH / history["seconds"][1], peer_rows_per_second(shape, tensors, steps)
+    with tempfile.TemporaryDirectory() as scratch, ThreadPoolExecutor() as pool:
+        toolkit, tensors = options.toolkit.resolve(), {name: weights(shape) for name, shape in shapes.items()}
+        for name, shape in shapes.items():
+            write_base(Path(scratch, name, "base"), shape, tensors[name])
+        gaps = list(pool.map(lambda name: gap_to_the_cpu(toolkit, Path(scratch, name)), shapes))
+        for (name, shape), gap in zip(shapes.items(), gaps, strict=True):
+            history, report = ours(toolkit, Path(scratch, name), steps, "device = 'gpu', seed = 1")
+            (first, second), peer = history["seconds"], peer_rows_per_second(shape, tensors[name], steps)
             where = torch.cuda.get_device_name() if torch.cuda.is_available() else "the CPU"
             print(f"{name}, {shape.num_hidden_layers} layers, on {report['device']} in {report['precision']}")
-            print(f"  losses within {gap:.1e} of the CPU's")
-            print(f"  {speed:.0f} rows/s, against PyTorch's {peer:.0f} on {where}", flush=True)
+            print(f"  losses within {gap:.1e} of the CPU's; {first - second:.0f} s to compile the kernels")
+            print(f"  {steps * BATCH / second:.0f} rows/s, against PyTorch's {peer:.0f} on {where}", flush=True)
             assert gap < (2e-3 if report["precision"] == "f32" else 2e-2), "the GPU computes something else"
 
 

@@ -246,7 +246,7 @@ fn only_a_label_that_is_miscounted_beyond_chance_on_enough_rows_is_shifted() {
             (missed, "other", [1.0, 1.0, 0.5]),
         ];
         let each = groups.iter().flat_map(|(count, name, logits)| vec![(label(name), logits); count * scale]);
-        let (rows, logits): (Vec<Row>, Vec<_>) = each.unzip();
+        let (rows, logits): (Vec<Row>, Vec<&[f32; 3]>) = each.unzip();
         let task = task_with(Head::Label, &rows, false);
         let replies: Vec<_> = logits.into_iter().map(|logits| task.decide(logits.to_vec())).collect();
         task.label_shifts(&rows, &replies)

@@ -85,7 +85,8 @@ impl AdamW {
 
 fn summed_squares(gradient: Tensor<2>, fused: bool) -> Tensor<2> {
     if !fused {
-        return gradient.square().sum().reshape([1, 1]);
+        // A GPU sums a whole tensor with few threads, and rows with one each.
+        return gradient.square().sum_dim(1).sum().reshape([1, 1]);
     }
     let (device, values) = (gradient.device(), ops::on_host(gradient));
     let shares = values.as_slice::<f32>().unwrap_or_default().par_chunks(SHARE);

@@ -1,4 +1,4 @@
-"""The staged files in stock llama-server, Python's onnxruntime and transformers.js."""
+"""The staged files in stock llama-server, Ollama, Python's onnxruntime and transformers.js."""
 
 import json
 import os
@@ -16,7 +16,7 @@ import onnxruntime
 import pytest
 from tokenizers import Tokenizer
 
-from conftest import BUILD, conda_package, example_rows, toolkit
+from conftest import BUILD, REPOSITORY, conda_package, example_rows, toolkit
 
 ROWS = example_rows("test")
 TRANSFORMERS_JS = "@huggingface/transformers@4.3.2"
@@ -34,13 +34,13 @@ def parsed(output):
         return output
 
 
-@contextmanager
-def llama_server(model, *options):
-    program = (
-        os.environ.get("LLAMA_SERVER") or conda_package("llama-cpp", "llama.cpp=*=cpu*") / "bin/llama-server"
-    )
+def free_port():
     with socket.create_server(("127.0.0.1", 0)) as probe:
-        port = probe.getsockname()[1]
+        return probe.getsockname()[1]
+
+
+@contextmanager
+def served(command, port, health, env=None):
     opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
 
     def call(path, body=None):
@@ -50,20 +50,26 @@ def llama_server(model, *options):
         )
         return json.load(opener.open(request, timeout=60))
 
-    with subprocess.Popen(
-        [program, "-m", model, *options, "--port", str(port)], stderr=subprocess.DEVNULL
-    ) as server:
+    with subprocess.Popen(command, env=env, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL) as server:
         try:
             for _ in range(300):
                 try:
-                    call("/health")
+                    call(health)
                     break
                 except OSError:
-                    assert server.poll() is None, "llama-server did not start"
+                    assert server.poll() is None, f"{command[0]} did not start"
                     time.sleep(0.1)
             yield call
         finally:
-            server.kill()
+            server.terminate()
+
+
+def llama_server(model, *options):
+    program = (
+        os.environ.get("LLAMA_SERVER") or conda_package("llama-cpp", "llama.cpp=*=cpu*") / "bin/llama-server"
+    )
+    port = free_port()
+    return served([program, "-m", model, *options, "--port", str(port)], port, "/health")
 
 
 def test_llama_server_answers_a_chat_message_with_the_right_label(staged):
@@ -74,6 +80,28 @@ def test_llama_server_answers_a_chat_message_with_the_right_label(staged):
     right = sum(label == row["label"] for label, row in zip(labels, ROWS, strict=True))
     print(f"llama-server: {right} of {len(ROWS)} right")
     assert right / len(ROWS) >= 0.9
+
+
+@pytest.mark.parametrize("name", ["intent-2l.gguf-q8_0", "details-4l.gguf-q8_0"])
+def test_ollama_set_up_as_the_docs_say_writes_what_our_free_decoding_does(staged, tmp_path, name):
+    programs, port, bundle = conda_package("ollama", "ollama=*=cpu*") / "bin", free_port(), staged[name]
+    env = os.environ | {
+        "PATH": f"{programs}:{os.environ['PATH']}",
+        "HOME": str(tmp_path),
+        "OLLAMA_HOST": f"127.0.0.1:{port}",
+        "OLLAMA_NO_CLOUD": "1",
+    }
+    lines = (REPOSITORY / "docs/deploying.md").read_text().split("**Ollama.**")[1].split("\n\n")[1]
+    with served([programs / "ollama", "serve"], port, "/api/version", env) as call:
+        script = lines.replace("/tmp/", f"{tmp_path}/")
+        subprocess.run(["sh", "-ec", script], cwd=bundle, env=env, stdin=subprocess.DEVNULL, check=True)
+        messages = ([{"role": "user", "content": row["text"]}] for row in ROWS)
+        replies = [call("/api/chat", {"model": "intent", "messages": one, "stream": False}) for one in messages]
+    asked = [{"answer": {"text": row["text"], "way": {"prompt": 1, "decoding": "free"}}} for row in ROWS]
+    ours = map(json.loads, toolkit(bundle, "worker", bundle, rows=asked).splitlines())
+    same = sum(a["output"] == b["message"]["content"] for a, b in zip(ours, replies, strict=True))
+    print(f"{name}: Ollama writes our output on {same} of {len(ROWS)} rows")
+    assert same / len(ROWS) >= 0.95
 
 
 def test_the_cards_grammar_holds_llama_server_to_known_fields(staged):
