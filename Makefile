@@ -47,7 +47,7 @@ quality: build
 	"$(TOOLKIT)" list --artifacts "$(BUILD)/bench/artifacts"
 
 bench: peers
-	"$(PEERS)/python" -B bench/run.py $(or $(ENCODER),banking-auto)
+	"$(PEERS)/python" -B bench/run.py $(or $(ENCODER),banking-auto) $(or $(HEADS),generate label)
 
 bench-scaling: build
 	python3 -B bench/scaling.py

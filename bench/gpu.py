@@ -193,7 +193,9 @@ def main() -> None:
             where = torch.cuda.get_device_name() if torch.cuda.is_available() else "the CPU"
             print(f"{name}, {shape.num_hidden_layers} layers, on {report['device']} in {report['precision']}")
             print(f"  losses within {gap:.1e} of the CPU's; {first - second:.0f} s to compile the kernels")
-            print(f"  {steps * BATCH / second:.0f} rows/s, against PyTorch's {peer:.0f} on {where}", flush=True)
+            print(
+                f"  {steps * BATCH / second:.0f} rows/s, against PyTorch's {peer:.0f} on {where}", flush=True
+            )
             assert gap < (2e-3 if report["precision"] == "f32" else 2e-2), "the GPU computes something else"
 
 

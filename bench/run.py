@@ -1,6 +1,6 @@
 """The toolkit beside the usual Python chain on Banking77, in one run. `make bench` starts it.
 
-Its argument names the model that is served beside the peer's MiniLM.
+Its arguments name the model that is served beside the peer's MiniLM, and the heads to compare.
 """
 
 import json
@@ -142,16 +142,36 @@ def tell(title: str, ours: Figures, peer: Figures) -> None:
         print(f"{key:14}{ours[key]:10.4g}{theirs:10.4g}{ours[key] / theirs:8.3f}", flush=True)
 
 
-def main(encoder: str) -> None:
+def serve_generators(rows: list[dict[str, Any]]) -> None:
+    folder = WORK / "generate"
+    config, gguf = json.loads((folder / "config.json").read_text()), folder / "model.gguf"
+    once = (folder / "model.onnx").stat().st_size - config["vocab_size"] * config["hidden_size"]
+    peers: list[tuple[str, list[object], int]] = [
+        ("epoch-generate.onnx-int8", [sys.executable, HERE / "peer_onnx.py", folder], once),
+        ("epoch-generate.gguf-q8_0", [llama_peer(), gguf], gguf.stat().st_size),
+    ]
+    for artifact, command, size in peers:
+        tell(artifact, our_serving(artifact), peer_serving(command, rows, size))
+
+
+def serve_encoders(encoder: str, rows: list[dict[str, Any]]) -> None:
+    artifact, folder = f"{encoder}.onnx-int8", WORK / "label"
+    run(*TOOLKIT, "phase", "train", "--only", encoder)
+    peer: list[object] = [sys.executable, HERE / "peer_onnx.py", folder]
+    tell(artifact, our_serving(artifact), peer_serving(peer, rows, (folder / "model.onnx").stat().st_size))
+    bundle = json.loads(run(*TOOLKIT, "show", artifact))["path"]
+    print(run(sys.executable, HERE / "serving.py", bundle, WORK / "rows.jsonl"))
+
+
+def main(encoder: str, heads: list[str]) -> None:
     os.environ |= {
         "ORT_DISABLE_TELEMETRY": "1",
         "TRANSFORMERS_VERBOSITY": "error",
         "HF_HUB_DISABLE_PROGRESS_BARS": "1",
     }
     WORK.mkdir(parents=True, exist_ok=True)
-    run(*TOOLKIT, "phase", "train", "--only", encoder)
     python, peak = sys.executable, peak_gflops()
-    for head in ["generate", "label"]:
+    for head in heads:
         ours, steps = our_epoch(f"epoch-{head}")
         peers: dict[str, list[object]] = {head: []} | (
             {"trimmed": ["--trimmed", steps["train"] / "model"]} if head == "generate" else {}
@@ -169,20 +189,12 @@ def main(encoder: str) -> None:
     test = random.Random(0).sample(json.loads((steps["prepare"] / "test.json").read_text())["rows"], 1000)
     rows = [{"text": " ".join(row["text"].split()), "label": row["answer"]["label"]} for row in test]
     (WORK / "rows.jsonl").write_text("".join(json.dumps(row) + "\n" for row in rows))
-    onnx, gguf = [python, HERE / "peer_onnx.py"], WORK / "generate/model.gguf"
-    config = json.loads((WORK / "generate/config.json").read_text())
     # The peer's size is its model file alone, with its table counted once. Ours is the whole bundle.
-    once = (WORK / "generate/model.onnx").stat().st_size - config["vocab_size"] * config["hidden_size"]
-    peers_served: list[tuple[str, list[object], int]] = [
-        ("epoch-generate.onnx-int8", [*onnx, WORK / "generate"], once),
-        ("epoch-generate.gguf-q8_0", [llama_peer(), gguf], gguf.stat().st_size),
-        (f"{encoder}.onnx-int8", [*onnx, WORK / "label"], (WORK / "label/model.onnx").stat().st_size),
-    ]
-    for artifact, command, size in peers_served:
-        tell(artifact, our_serving(artifact), peer_serving(command, rows, size))
-    bundle = json.loads(run(*TOOLKIT, "show", f"{encoder}.onnx-int8"))["path"]
-    print(run(python, HERE / "serving.py", bundle, WORK / "rows.jsonl"))
+    if "generate" in heads:
+        serve_generators(rows)
+    if "label" in heads:
+        serve_encoders(encoder, rows)
 
 
 if __name__ == "__main__":
-    main(sys.argv[1])
+    main(sys.argv[1], sys.argv[2:])

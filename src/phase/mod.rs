@@ -83,6 +83,11 @@ trait Step {
         Ok(())
     }
 
+    /// For `--force`: discards whatever the step would take over from an earlier run, besides its checkpoint.
+    fn start_over(&self, _context: &Context) -> Result<()> {
+        Ok(())
+    }
+
     /// Writes the step's results into the job's folder, which becomes visible only if this succeeds.
     fn run(&self, context: &Context, job: &Job) -> Result<()>;
 

@@ -10,7 +10,7 @@ use super::work::Work;
 use super::{Phase, Request, prepare, runner, train, validate};
 use crate::error::{bad_input, suggest};
 use crate::recipe::Recipe;
-use crate::store::{self, folder_names};
+use crate::store;
 use crate::task::metrics::Gold;
 use crate::train::History;
 
@@ -58,7 +58,7 @@ pub fn old_work(artifacts: &Path) -> Vec<PathBuf> {
     const WEEK: Duration = Duration::from_secs(7 * 86_400);
     let mut old = Vec::new();
     for &phase in <Phase as clap::ValueEnum>::value_variants() {
-        for name in folder_names(&artifacts.join("work").join(phase.to_string())) {
+        for name in Work::names(artifacts, phase) {
             let (work, search) = (Work::new(artifacts, &phase.of(&name)), name.split_once('~'));
             let searching =
                 search.is_some_and(|(model, _)| Work::new(artifacts, &Phase::Train.of(model)).is_locked());

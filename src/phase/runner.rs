@@ -319,6 +319,7 @@ impl<'a> Runner<'a> {
                 // A job that Slurm has put back in the queue is no new beginning.
                 if forced && store::env("SLURM_RESTART_COUNT").is_none() {
                     let _ = std::fs::remove_file(work.checkpoint(inputs));
+                    step.start_over(&self.context)?;
                 }
                 let finished = work.produce(inputs, |job| {
                     contain_panic(|| step.run(&self.context, job))?;

@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result};
 use serde::{Deserialize, Serialize};
 
-use super::{Inputs, Job, StepId};
+use super::{Inputs, Job, Phase, StepId};
 use crate::runtime::host::Host;
 use crate::store::{self, Digest, DigestCache, atomic};
 
@@ -39,6 +39,11 @@ pub struct Attempt {
 impl Work {
     pub fn new(artifacts: &Path, id: &StepId) -> Self {
         Self { root: artifacts.join("work").join(id.phase.to_string()).join(&id.name) }
+    }
+
+    /// The steps of a phase that have left anything, a search's candidates too.
+    pub fn names(artifacts: &Path, phase: Phase) -> Vec<String> {
+        store::folder_names(&artifacts.join("work").join(phase.to_string()))
     }
 
     fn folder(&self, inputs: &Inputs) -> PathBuf {

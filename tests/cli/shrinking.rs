@@ -57,6 +57,16 @@ fn a_search_freezes_no_more_layers_than_a_candidate_has() {
 }
 
 #[test]
+fn force_trains_a_searchs_candidates_again() {
+    let project = Project::on("bert");
+    project.edit_recipe("layers = [0, 2]", "layers = 'auto'\ntolerance = 0.99\nvocabulary_budget = 0");
+    for force in ["", " --force"] {
+        let run = project.ok(&format!("phase train --set models.tiny.train.epochs=1{force}"));
+        run.says("train tiny~full: epoch 1/1").says("train tiny~1l: epoch 1/1");
+    }
+}
+
+#[test]
 fn int8_is_repaired_where_an_outlying_channel_ruins_it() {
     let project = Project::on("bert");
     let model = project.ok("phase train").folder("train tiny").join("model");

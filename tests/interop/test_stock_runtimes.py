@@ -96,7 +96,9 @@ def test_ollama_set_up_as_the_docs_say_writes_what_our_free_decoding_does(staged
         script = lines.replace("/tmp/", f"{tmp_path}/")
         subprocess.run(["sh", "-ec", script], cwd=bundle, env=env, stdin=subprocess.DEVNULL, check=True)
         messages = ([{"role": "user", "content": row["text"]}] for row in ROWS)
-        replies = [call("/api/chat", {"model": "intent", "messages": one, "stream": False}) for one in messages]
+        replies = [
+            call("/api/chat", {"model": "intent", "messages": one, "stream": False}) for one in messages
+        ]
     asked = [{"answer": {"text": row["text"], "way": {"prompt": 1, "decoding": "free"}}} for row in ROWS]
     ours = map(json.loads, toolkit(bundle, "worker", bundle, rows=asked).splitlines())
     same = sum(a["output"] == b["message"]["content"] for a, b in zip(ours, replies, strict=True))

@@ -292,6 +292,10 @@ impl Step for Train<'_> {
         self.unlabelled(context).map(drop)
     }
 
+    fn start_over(&self, context: &Context) -> Result<()> {
+        self.discard_candidates(context)
+    }
+
     fn run(&self, context: &Context, job: &Job) -> Result<()> {
         if self.model.searches() { self.search(context, job) } else { self.train(context, job) }
     }

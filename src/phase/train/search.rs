@@ -163,6 +163,19 @@ impl Train<'_> {
         inputs.with("tolerance", tolerance).with("exports", exports).with("decoding", decoding)
     }
 
+    pub(super) fn discard_candidates(&self, context: &Context) -> Result<()> {
+        let prefix = format!("{}~", self.name);
+        for phase in [Phase::Train, Phase::Evaluate, Phase::Export, Phase::Calibrate] {
+            for name in Work::names(context.artifacts, phase).iter().filter(|name| name.starts_with(&prefix))
+            {
+                let root = Work::new(context.artifacts, &phase.of(name)).root;
+                std::fs::remove_dir_all(&root)
+                    .with_context(|| format!("cannot remove {}", root.display()))?;
+            }
+        }
+        Ok(())
+    }
+
     pub(super) fn search(&self, context: &Context, job: &Job) -> Result<()> {
         let (name, mut recipe) = (self.name, context.recipe.clone());
         recipe.tasks.values_mut().for_each(|task| task.test = None);
