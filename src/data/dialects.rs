@@ -22,7 +22,7 @@ fn skipped(reason: impl Into<String>) -> Remarks {
 
 pub fn to_plain(record: &mut Record, reading: &Reading) -> Result<Remarks> {
     let has_text = reading.text_among(&record.names()).is_some();
-    let answers_by_completion = reading.answer_among(&record.names()) == Some("completion");
+    let answers_by_completion = answers_by_completion(record, reading);
     let cells = &mut record.cells;
     if let Some(Value::Object(data)) = cells.get("data").filter(|_| !has_text).cloned() {
         return Ok(label_studio(cells, data, reading));
@@ -56,6 +56,12 @@ pub fn to_plain(record: &mut Record, reading: &Reading) -> Result<Remarks> {
         skipped: None,
         always_lists: ["label", "cats"].iter().any(|key| cells.get(*key).is_some_and(Value::is_array)),
     })
+}
+
+/// Beside a completion, a column such as `topic` only describes the row.
+fn answers_by_completion(record: &Record, reading: &Reading) -> bool {
+    let own = if reading.kind == Some(Kind::Extract) { ["fields", "spans"] } else { ["label", "labels"] };
+    record.cells.contains_key("completion") && !own.iter().any(|name| record.cells.contains_key(*name))
 }
 
 /// The user's message, and the assistant's if there is one.

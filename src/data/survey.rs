@@ -13,17 +13,22 @@ use crate::error::bad_input;
 
 const SAMPLE: usize = 2000;
 
-/// Whether a column is plainly meant for an extractor: it has objects, lists of lists, or a tag for each token.
+/// Whether a column is plainly meant for an extractor: most of its filled cells have fields, spans, or a tag for
+/// each token.
 fn holds_spans(records: &[Record], column: &str) -> bool {
-    records.iter().filter(|record| record.cells.contains_key(column)).any(|record| {
-        let count = tokens(record, "tokens").map(|tokens| tokens.len()).filter(|count| *count > 1);
-        structured(record, column).is_ok_and(|cell| match &*cell {
-            Value::Array(list) => {
-                Some(list.len()) == count || list.iter().any(|one| one.is_object() || one.is_array())
-            }
-            cell => cell.is_object(),
-        })
-    })
+    let judge = |record: &Record| match &*structured(record, column).ok()? {
+        Value::Array(list) => {
+            let count = tokens(record, "tokens").map(|tokens| tokens.len());
+            let first = list.first().filter(|_| count != Some(1))?;
+            Some(Some(list.len()) == count || first.is_object() || first.is_array())
+        }
+        Value::Object(fields) if fields.is_empty() => None,
+        Value::Object(fields) => Some(fields.values().any(|value| value.is_string() || value[0].is_string())),
+        _ => Some(false),
+    };
+    let verdicts: Vec<bool> =
+        records.iter().filter(|record| record.cells.contains_key(column)).filter_map(judge).collect();
+    2 * verdicts.iter().filter(|verdict| **verdict).count() > verdicts.len()
 }
 
 /// Fills in the kind, and any columns that the usual names would not find.

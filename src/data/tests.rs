@@ -156,9 +156,13 @@ fn plain_lines_are_not_taken_for_tags_or_a_header() {
 }
 
 #[test]
-fn a_space_after_the_separator_hides_no_quote() {
-    let rows = read(b"label, text\na,  \"x, \"\"y\"\"\"\nb, z\n", Kind::Classify, 99).unwrap();
-    assert_eq!(rows.iter().map(|row| row.text.as_str()).collect::<Vec<_>>(), ["x, \"y\"", "z"]);
+fn after_a_spaced_separator_a_quote_opens_only_a_cell_that_it_closes() {
+    let table = "label, text\na,  \"x, \"\"y\"\"\"\nb, z\nc, \"Good\" value\nd, \"open\ne, \"last\"";
+    for end in ["\n", "\r\n", "\r"] {
+        let rows = read(table.replace('\n', end).as_bytes(), Kind::Classify, 99).unwrap();
+        let texts: Vec<_> = rows.iter().map(|row| row.text.as_str()).collect();
+        assert_eq!(texts, ["x, \"y\"", "z", "\"Good\" value", "\"open", "last"]);
+    }
 }
 
 #[test]
@@ -170,6 +174,8 @@ fn a_cell_spells_a_list_of_values_and_a_label_outranks_a_completion() {
     let classify = Reading { kind: Some(Kind::Classify), ..Reading::default() };
     let row = r#"{"prompt": "q", "completion": "a long reply", "label": "good"}"#;
     assert_eq!(first_answer(row, &classify)["label"], "good");
+    let row = r#"{"prompt": "q", "completion": "refund", "category": "batch 3"}"#;
+    assert_eq!(first_answer(row, &classify)["label"], "refund");
 }
 
 #[test]
@@ -196,4 +202,15 @@ fn a_survey_tells_of_broken_spans_and_makes_no_classifier_of_them() {
         let error = format!("{:#}", in_file(row, |path| survey(path, &Reading::default())).err().unwrap());
         assert!(error.contains(message), "{error}");
     }
+}
+
+#[test]
+fn a_survey_takes_neither_nested_details_nor_a_chance_length_for_spans() {
+    let found = |rows: Vec<serde_json::Value>| {
+        in_file(&json!(rows).to_string(), |path| survey(path, &Reading::default())).unwrap()
+    };
+    let post = |mood| json!({"text": "so it goes", "mood": mood, "entities": {"links": [{"at": 1}]}});
+    assert_eq!(found(["up", "down", "up", "down"].map(post).into()).label.as_deref(), Some("mood"));
+    let words = |count| json!({"tokens": vec!["w"; count], "labels": ["a", "b"]});
+    assert!(found([3, 2, 4].map(words).into()).kind == Some(Kind::Classify));
 }

@@ -146,9 +146,12 @@ impl Repo {
             let status = response.status();
             match (status.as_u16(), header("location")) {
                 (404, _) => {
-                    // Only a hub that names the commit has looked in it. A wrong endpoint gives 404 too.
-                    if let Some(commit) = header("x-repo-commit").filter(|commit| is_commit(commit)) {
-                        let _ = atomic::write(&self.absence(commit, name), "");
+                    // A wrong endpoint gives 404 too. The right one names the commit, or at least has its config.
+                    let has_config = || {
+                        name != "config.json" && matches!(self.listing(revision, "config.json"), Ok(Some(_)))
+                    };
+                    if is_commit(revision) && (header("x-repo-commit") == Some(revision) || has_config()) {
+                        let _ = atomic::write(&self.absence(revision, name), "");
                     }
                     return Ok(None);
                 }

@@ -36,24 +36,35 @@ impl Task {
 
     /// What to add to each label's logit. A catch-all label is learned from its own examples, and so is given too
     /// seldom on new texts. Where a label's scores sum to a count that is more than three standard deviations from
-    /// its true one, it is shifted until the two agree, which is the shift of greatest likelihood.
+    /// its true one, it is shifted until the two agree, which is the shift of greatest likelihood. What one label
+    /// gains the others lose, so the furthest is shifted first and the rest are then judged again.
     pub fn label_shifts(&self, rows: &[Row], replies: &[Reply]) -> Vec<f32> {
         let (truths, logits) = self.outcomes(rows, replies);
-        let temperature = self.likeliest_temperature(&truths, &logits);
-        let scores: Vec<_> = logits.iter().map(|logits| self.probabilities(logits, temperature)).collect();
-        let shift = |class: usize| {
-            let (count, own) =
-                (truths.iter().filter(|truth| truth[class]).count(), scores.iter().map(|all| all[class]));
-            let excess = |shift: f64| {
-                own.clone().map(|p| p / (p + (1.0 - p) * (-shift).exp())).sum::<f64>() - count as f64
+        let (temperature, classes) =
+            (self.likeliest_temperature(&truths, &logits), self.spec.schema.names().len());
+        let counts = (0..classes).map(|class| (class, truths.iter().filter(|truth| truth[class]).count()));
+        let common: Vec<_> =
+            counts.filter(|(_, count)| (truths.len() - count).min(*count) >= ENOUGH).collect();
+        let mut shifts = vec![0.0; classes];
+        for _ in 0..2 * common.len() {
+            let shifted = |logits: &&[f32]| {
+                let sums: Vec<f32> = logits.iter().zip(&shifts).map(|(logit, shift)| logit + shift).collect();
+                self.probabilities(&sums, temperature)
             };
-            let variance = 1.0 + own.clone().map(|p| p * (1.0 - p)).sum::<f64>();
-            if count.min(truths.len() - count) < ENOUGH || excess(0.0).powi(2) <= 9.0 * variance {
-                return 0.0;
-            }
-            (temperature * least(|shift| excess(shift).abs())) as f32
-        };
-        (0..self.spec.schema.names().len()).map(shift).collect()
+            let scores: Vec<_> = logits.iter().map(shifted).collect();
+            let excess = |(class, count): (usize, usize), shift: f64| {
+                let own = scores.iter().map(|all| all[class]);
+                own.map(|p| p / (p + (1.0 - p) * (-shift).exp())).sum::<f64>() - count as f64
+            };
+            let deviations = |label: (usize, usize)| {
+                let variance: f64 = scores.iter().map(|all| all[label.0] * (1.0 - all[label.0])).sum();
+                excess(label, 0.0).abs() / (1.0 + variance).sqrt()
+            };
+            let far = common.iter().map(|label| (deviations(*label), *label)).filter(|(gap, _)| *gap > 3.0);
+            let Some((_, label)) = far.max_by(|a, b| a.0.total_cmp(&b.0)) else { break };
+            shifts[label.0] += (temperature * least(|shift| excess(label, shift).abs())) as f32;
+        }
+        shifts
     }
 
     /// As in Platt's method, the targets allow for one mistake more than was seen, so that a set without any does

@@ -257,6 +257,21 @@ fn only_a_label_that_is_miscounted_beyond_chance_on_enough_rows_is_shifted() {
 }
 
 #[test]
+fn a_gap_that_two_labels_share_is_closed_once() {
+    let groups = [("a", 200, [3.0, 0.0]), ("b", 100, [0.0, 3.0]), ("b", 100, [1.0, 0.0])];
+    let (rows, logits): (Vec<Row>, Vec<[f32; 2]>) =
+        groups.into_iter().flat_map(|(name, count, logits)| vec![(label(name), logits); count]).unzip();
+    let task = task_with(Head::Label, &rows, false);
+    let replies = |shifts: &[f32]| -> Vec<Reply> {
+        logits.iter().map(|[a, b]| task.decide(vec![a + shifts[0], b + shifts[1]])).collect()
+    };
+    let shifts = task.label_shifts(&rows, &replies(&[0.0; 2]));
+    assert_eq!(shifts.iter().filter(|shift| **shift != 0.0).count(), 1, "{shifts:?}");
+    assert!((1.0..3.0).contains(&(shifts[1] - shifts[0])), "{shifts:?}");
+    assert_eq!(task.label_shifts(&rows, &replies(&shifts)), [0.0; 2]);
+}
+
+#[test]
 fn classes_of_one_name_add_up() {
     let Task { spec, tokenizer, .. } = task_with(Head::Label, &[label("a")], false);
     let schema = Schema::Label { labels: ["bad", "bad", "good"].map(String::from).into() };

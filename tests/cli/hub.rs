@@ -58,14 +58,15 @@ fn respond(mut stream: TcpStream, files: &Path, hub: &mut Hub) {
     let found = words[1]
         .strip_prefix("/acme/tiny/resolve/")
         .filter(|_| lines.contains(&"authorization: bearer secret".into()));
-    let missing = "HTTP/1.1 404 Not Found\r\nconnection: close\r\ncontent-length: 0\r\n";
-    let Some((revision, name)) = found.and_then(|rest| rest.split_once('/')) else {
-        return write!(stream, "{missing}\r\n").unwrap();
+    let found = found
+        .and_then(|rest| rest.split_once('/'))
+        .and_then(|(revision, name)| Some((revision, name, fs::read(files.join(name)).ok()?)));
+    let Some((revision, name, mut body)) = found else {
+        return stream
+            .write_all(b"HTTP/1.1 404 Not Found\r\nconnection: close\r\ncontent-length: 0\r\n\r\n")
+            .unwrap();
     };
     let commit = if revision == "main" { hub.head.to_string().repeat(40) } else { revision.into() };
-    let Ok(mut body) = fs::read(files.join(name)) else {
-        return write!(stream, "{missing}x-repo-commit: {commit}\r\n\r\n").unwrap();
-    };
     let (status, etag, length) = (if from > 0 { 206 } else { 200 }, sha256(&body), body.len() - from);
     write!(stream, "HTTP/1.1 {status} OK\r\nconnection: close\r\nx-repo-commit: {commit}\r\netag: \"{etag}\"\r\ncontent-length: {length}\r\n\r\n").unwrap();
     if words[0] == "get" {

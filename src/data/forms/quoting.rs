@@ -1,8 +1,11 @@
 //! Where in a CSV cell a byte stands (RFC 4180), for what the `csv` crate does not check or skip.
 
+use std::collections::VecDeque;
 use std::io::{self, Read};
+use std::iter::{once, repeat_n};
 
 use super::Input;
+use crate::data::limits::ROW_BYTES;
 
 #[derive(Clone, Copy, PartialEq)]
 enum State {
@@ -32,8 +35,21 @@ pub fn is_sound(record: &[u8], separator: u8) -> bool {
     end.is_some_and(|end| end != State::Quoted)
 }
 
+/// Whether the cell that `rest` opens with a quote is closed by one within this line.
+fn closes(rest: &[u8], separator: u8) -> bool {
+    let mut state = State::Start;
+    for byte in rest {
+        match state.after(*byte, separator) {
+            None => return false,
+            Some(State::Start) => return true,
+            Some(next) => state = next,
+        }
+    }
+    state == State::AfterQuote
+}
+
 /// Under a header such as `text, label`, the space is part of the separator, and would hide a cell's opening
-/// quote. This drops it from the columns that are `spaced`.
+/// quote. This drops it from the columns that are `spaced`. A quote that it uncovers stays text unless it `closes`.
 pub struct Unspaced {
     input: Input,
     separator: u8,
@@ -41,37 +57,59 @@ pub struct Unspaced {
     spaced: Vec<bool>,
     state: State,
     column: usize,
+    ready: VecDeque<u8>,
 }
 
 impl Unspaced {
     pub fn new(input: Input, separator: u8, quotes: bool, spaced: Vec<bool>) -> Self {
-        Self { input, separator, quotes, spaced, state: State::Start, column: 0 }
+        Self { input, separator, quotes, spaced, state: State::Start, column: 0, ready: VecDeque::new() }
     }
 
-    fn keeps(&mut self, byte: u8) -> bool {
-        if byte == b' ' && self.state == State::Start && self.spaced.get(self.column) == Some(&true) {
-            return false;
+    fn line(&mut self) -> io::Result<Vec<u8>> {
+        let mut line = Vec::new();
+        for byte in self.input.by_ref().bytes().take(ROW_BYTES) {
+            line.push(byte?);
+            if matches!(line.last(), Some(b'\r' | b'\n')) {
+                break;
+            }
         }
+        Ok(line)
+    }
+
+    fn unspace(&mut self, mut line: &[u8]) {
+        while let Some((&byte, rest)) = line.split_first() {
+            line = rest;
+            if byte != b' ' || self.state != State::Start || self.spaced.get(self.column) != Some(&true) {
+                self.put(byte);
+            } else if self.quotes && line.starts_with(b"\"") && !closes(line, self.separator) {
+                let end = line.iter().position(|byte| [self.separator, b'\r', b'\n'].contains(byte));
+                let (cell, rest) = line.split_at(end.unwrap_or(line.len()));
+                let doubled = cell.iter().flat_map(|byte| repeat_n(*byte, 1 + usize::from(*byte == b'"')));
+                once(b'"').chain(doubled).chain(once(b'"')).for_each(|byte| self.put(byte));
+                line = rest;
+            }
+        }
+    }
+
+    fn put(&mut self, byte: u8) {
         let next = self.state.after(byte, self.separator).filter(|_| self.quotes || byte != b'"');
         self.state = next.unwrap_or(State::Plain);
         if self.state == State::Start {
             self.column = if byte == self.separator { self.column + 1 } else { 0 };
         }
-        true
+        self.ready.push_back(byte);
     }
 }
 
 impl Read for Unspaced {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        loop {
-            let (count, mut kept) = (self.input.read(buffer)?, 0);
-            for at in 0..count {
-                buffer[kept] = buffer[at];
-                kept += usize::from(self.keeps(buffer[at]));
+        while self.ready.is_empty() {
+            let line = self.line()?;
+            if line.is_empty() {
+                break;
             }
-            if kept > 0 || count == 0 {
-                return Ok(kept);
-            }
+            self.unspace(&line);
         }
+        self.ready.read(buffer)
     }
 }

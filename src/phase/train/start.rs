@@ -5,13 +5,13 @@ use std::sync::Arc;
 use anyhow::{Context as _, Result};
 use ndarray::s;
 
-use super::Train;
+use super::{SPEC, Train};
 use crate::data::{Row, SetAside};
 use crate::error::{bad_input, suggest};
 use crate::export::gguf;
 use crate::model::base::Base;
 use crate::model::{Architecture, Output, Part, Role, Weights, narrow};
-use crate::phase::{Context, prepare};
+use crate::phase::{Context, Phase, prepare};
 use crate::recipe::{ClassWeights, Head, Vocabulary};
 use crate::runtime::Runtime;
 use crate::store::Digest;
@@ -104,6 +104,9 @@ impl Train<'_> {
         let head = self.head(context, &base.architecture, &schema)?;
         let mut spec = Spec::new(head, schema, &model.formats, &rows, model.max_length);
         let output = self.output(context, &mut base.architecture, &mut spec)?;
+        if let Some(parent) = model.parent.as_ref().filter(|_| !trains) {
+            spec.inside_opens = context.read::<Spec>(&Phase::Train.of(parent), SPEC)?.inside_opens;
+        }
         let has_own_head = output != Output::Tokens && output == base.architecture.output;
         self.check_settings(context, &spec, &base.architecture)?;
 
