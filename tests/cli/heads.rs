@@ -128,6 +128,20 @@ fn a_trained_checkpoint_is_taken_as_it_is() {
 }
 
 #[test]
+fn a_checkpoint_that_opens_spans_with_an_inside_tag_is_read_as_iob1() {
+    let project = Project::on("bert");
+    project.edit_recipe("classify", "extract");
+    let model = project.ok("phase train").folder("train tiny").join("model");
+    std::fs::rename(model, project.path("tuned")).unwrap();
+    let config = std::fs::read_to_string(project.path("tuned/config.json")).unwrap();
+    project.write("tuned/config.json", config.replace("B-", "X-").replace("I-", "B-").replace("X-", "I-"));
+    project.edit_recipe("base = \"../base\"\nlayers = [0, 2]", "base = '../tuned'");
+    project.edit_recipe("epochs = 5", "epochs = 0");
+    let run = project.ok("phase all --set tasks.intent.gates.micro_f1.min=0.9");
+    assert_eq!(read_json(run.folder("train tiny").join("model/task.json"))["inside_opens"], true);
+}
+
+#[test]
 fn an_encoder_can_neither_generate_nor_mark_what_is_not_in_the_text() {
     let project = Project::on("bert");
     project.run("phase all --set models.tiny.head=generate").exits(2).says("bert is an encoder");
