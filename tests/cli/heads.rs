@@ -104,17 +104,22 @@ fn spans_have_exact_offsets_in_a_text_of_many_windows() {
     }
 }
 
+/// Trains the model, and makes it the recipe's base with `epochs = 0`. Returns its `config.json`.
+fn take_as_checkpoint(project: &Project) -> String {
+    let model = project.ok("phase train").folder("train tiny").join("model");
+    std::fs::rename(model, project.path("tuned")).unwrap();
+    project.edit_recipe("base = \"../base\"\nlayers = [0, 2]", "base = '../tuned'");
+    project.edit_recipe("epochs = 5", "epochs = 0");
+    std::fs::read_to_string(project.path("tuned/config.json")).unwrap()
+}
+
 #[test]
 fn a_trained_checkpoint_is_taken_as_it_is() {
     for (kind, theirs) in [("classify", "refund"), ("extract", "city")] {
         let project = Project::on("bert");
         project.edit_recipe("classify", kind);
-        let model = project.ok("phase train").folder("train tiny").join("model");
         let weights = project.trained("");
-        std::fs::rename(model, project.path("tuned")).unwrap();
-        project.edit_recipe("base = \"../base\"\nlayers = [0, 2]", "base = '../tuned'");
-        project.edit_recipe("epochs = 5", "epochs = 0");
-        let config = std::fs::read_to_string(project.path("tuned/config.json")).unwrap();
+        let config = take_as_checkpoint(&project);
         project.write("tuned/config.json", config.replace(theirs, "OTHER").replace("late", "LATE"));
         let renamed = format!("--set models.tiny.labels.OTHER={theirs}");
         assert_eq!(project.trained(&renamed), weights);
@@ -131,12 +136,8 @@ fn a_trained_checkpoint_is_taken_as_it_is() {
 fn a_checkpoint_that_opens_spans_with_an_inside_tag_is_read_as_iob1() {
     let project = Project::on("bert");
     project.edit_recipe("classify", "extract");
-    let model = project.ok("phase train").folder("train tiny").join("model");
-    std::fs::rename(model, project.path("tuned")).unwrap();
-    let config = std::fs::read_to_string(project.path("tuned/config.json")).unwrap();
+    let config = take_as_checkpoint(&project);
     project.write("tuned/config.json", config.replace("B-", "X-").replace("I-", "B-").replace("X-", "I-"));
-    project.edit_recipe("base = \"../base\"\nlayers = [0, 2]", "base = '../tuned'");
-    project.edit_recipe("epochs = 5", "epochs = 0");
     let run = project.ok("phase all --set tasks.intent.gates.micro_f1.min=0.9");
     assert_eq!(read_json(run.folder("train tiny").join("model/task.json"))["inside_opens"], true);
 }
