@@ -7,30 +7,45 @@ CARGO = env cargo
 PEERS = $(BUILD)/peers/bin
 RELEASE = toolkit-$(shell sed -n 's/^version = "\(.*\)"/\1/p' Cargo.toml)-$(shell uname -s)-$(shell uname -m)
 
-.PHONY: run test test-gpu test-slurm build install lint interop peers quality bench bench-scaling gpu-pack dist schemas setup
+# The GPU stack is most of a cold build, so it is left out where the machine has no GPU. GPU=1 and GPU=0 decide.
+GPU ?= $(if $(wildcard /dev/nvidia0 /dev/dri/renderD* /dev/dxg)$(filter Darwin,$(shell uname -s)),1,0)
+FEATURES = $(if $(filter 0,$(GPU)),--no-default-features --features toolkit/onnx --features toolkit/llama)
+FLAGS = --release --locked $(FEATURES)
+RUNTIME_ALONE = --locked -p toolkit-runtime --no-default-features
+
+.PHONY: run test test-gpu test-slurm test-runtime build install lint interop peers quality bench bench-scaling \
+	gpu-pack dist schemas setup
+
+# These are for other machines too, or need a GPU.
+test-gpu gpu-pack dist: GPU = 1
 
 run: build
 	"$(TOOLKIT)" phase all
 	"$(TOOLKIT)" list
 
 test: setup
-	$(CARGO) test --release --locked
+	$(CARGO) test $(if $(CRATE),--release --locked -p toolkit-$(CRATE),$(FLAGS) --workspace)
 
 test-gpu: build
-	scripts/with-vulkan.sh "$(TOOLKIT)" $(CARGO) test --release --locked --test cli -- --ignored gpu::
+	scripts/with-vulkan.sh "$(TOOLKIT)" $(CARGO) test $(FLAGS) --workspace --test cli -- --ignored gpu::
 
 test-slurm: setup
-	scripts/with-slurm.sh $(CARGO) test --release --locked --test cli -- --ignored slurm::
+	scripts/with-slurm.sh $(CARGO) test $(FLAGS) --workspace --test cli -- --ignored slurm::
+
+test-runtime: setup
+	$(CARGO) clippy $(RUNTIME_ALONE) --all-targets -- -D warnings
+	$(CARGO) test $(RUNTIME_ALONE)
+	scripts/with-wasm.sh $(CARGO) build $(RUNTIME_ALONE) --target wasm32-unknown-unknown
 
 build: setup
-	$(CARGO) build --release --locked
+	$(CARGO) build $(FLAGS) --workspace
 
 install: setup
 	$(CARGO) install --locked --path .
 
 lint: setup
-	$(CARGO) fmt --check
-	$(CARGO) clippy --release --locked --all-targets -- -D warnings
+	$(CARGO) fmt --all --check
+	$(CARGO) clippy $(FLAGS) --workspace --all-targets -- -D warnings
 	scripts/venv.sh "$(BUILD)/lint" ruff==0.17.8 mypy==2.5.0
 	"$(BUILD)/lint/bin/ruff" check --no-cache bench tests
 	"$(BUILD)/lint/bin/ruff" format --no-cache --check bench tests

@@ -20,7 +20,9 @@ from typing import Any
 import torch
 from torch.nn import functional
 
-TEXT_BYTES, BATCH, LABELS = 48, 32, "abcdefgh"
+TEXT_BYTES = 48
+BATCH = 32
+LABELS = "abcdefgh"
 
 
 @dataclass
@@ -36,21 +38,23 @@ class Shape:
 
 
 def weights(shape: Shape) -> dict[str, torch.Tensor]:
-    width, inner, size = shape.hidden_size, shape.intermediate_size, shape.head_dim
-    queries, keys = shape.num_attention_heads * size, shape.num_key_value_heads * size
+    width = shape.hidden_size
+    inner = shape.intermediate_size
+    size = shape.head_dim
+    queries = shape.num_attention_heads * size
+    keys = shape.num_key_value_heads * size
     layer = {
         "self_attn.q_proj": (queries, width),
         "self_attn.k_proj": (keys, width),
         "self_attn.v_proj": (keys, width),
-    }
-    layer |= {
         "self_attn.o_proj": (width, queries),
         "mlp.gate_proj": (inner, width),
         "mlp.up_proj": (inner, width),
         "mlp.down_proj": (width, inner),
     }
     norms = {"input_layernorm": width, "post_attention_layernorm": width}
-    norms |= {"self_attn.q_norm": size, "self_attn.k_norm": size} if shape.model_type == "qwen3" else {}
+    if shape.model_type == "qwen3":
+        norms |= {"self_attn.q_norm": size, "self_attn.k_norm": size}
     tensors = {"embed_tokens": torch.randn(shape.vocab_size, width) * 0.02, "norm": torch.ones(width)}
     for number in range(shape.num_hidden_layers):
         tensors |= {f"layers.{number}.{name}": torch.randn(sizes) * 0.02 for name, sizes in layer.items()}
@@ -67,7 +71,8 @@ def write_base(folder: Path, shape: Shape, tensors: dict[str, torch.Tensor]) -> 
     splitter = {"type": "ByteLevel", "add_prefix_space": False, "trim_offsets": True}
     model = {"type": "BPE", "vocab": {token: number for number, token in enumerate(tokens)}, "merges": []}
     (folder / "tokenizer.json").write_text(json.dumps({"pre_tokenizer": splitter, "model": model}))
-    header, start = {}, 0
+    header = {}
+    start = 0
     for name, tensor in tensors.items():
         header[f"model.{name}.weight"] = {
             "dtype": "F32",
@@ -76,11 +81,8 @@ def write_base(folder: Path, shape: Shape, tensors: dict[str, torch.Tensor]) -> 
         }
         start += tensor.nbytes
     spelled = json.dumps(header).encode()
-    (folder / "model.safetensors").write_bytes(
-        b"".join(
-            [struct.pack("<Q", len(spelled)), spelled, *(one.numpy().tobytes() for one in tensors.values())]
-        )
-    )
+    data = b"".join(tensor.numpy().tobytes() for tensor in tensors.values())
+    (folder / "model.safetensors").write_bytes(struct.pack("<Q", len(spelled)) + spelled + data)
 
 
 def ours(toolkit: Path, folder: Path, steps: int, settings: str) -> tuple[dict[str, Any], dict[str, Any]]:
@@ -98,51 +100,50 @@ def ours(toolkit: Path, folder: Path, steps: int, settings: str) -> tuple[dict[s
         f"train = {{ epochs = 2, batch_size = {BATCH}, learning_rate = 1e-4, {settings} }}"
     )
     command = [str(toolkit), "phase", "train", "--recipe", "recipe.toml", "--json"]
-    trained = Path(
-        json.loads(subprocess.run(command, cwd=folder, stdout=subprocess.PIPE, check=True).stdout)["steps"][
-            1
-        ]["path"]
-    )
-    return json.loads((trained / "history.json").read_text()), json.loads(
-        (trained / "report.json").read_text()
-    )
+    output = subprocess.run(command, cwd=folder, stdout=subprocess.PIPE, check=True).stdout
+    trained = Path(json.loads(output)["steps"][1]["path"])
+    history = json.loads((trained / "history.json").read_text())
+    report = json.loads((trained / "report.json").read_text())
+    return history, report
 
 
 def gap_to_the_cpu(toolkit: Path, folder: Path) -> float:
     """The largest relative difference among four steps' losses."""
-    cpu, gpu = (ours(toolkit, folder, 2, f"device = '{device}'")[0]["losses"] for device in ["cpu", "gpu"])
-    return float(max(abs(a - b) / a for a, b in zip(cpu, gpu, strict=True)))
+    cpu, _ = ours(toolkit, folder, 2, "device = 'cpu'")
+    gpu, _ = ours(toolkit, folder, 2, "device = 'gpu'")
+    return float(max(abs(a - b) / a for a, b in zip(cpu["losses"], gpu["losses"], strict=True)))
 
 
 def peer_rows_per_second(shape: Shape, tensors: dict[str, torch.Tensor], steps: int) -> float:
     """The same sequences and targets, with logits only where there is a target."""
-    device, length = "cuda" if torch.cuda.is_available() else "cpu", TEXT_BYTES + len("Text: \nAnswer:\n") + 1
+    device = "cuda" if torch.cuda.is_available() else "cpu"
+    length = TEXT_BYTES + len("Text: \nAnswer:\n") + 1
     own = {name: tensor.to(device).requires_grad_() for name, tensor in tensors.items()}
     optimizer = torch.optim.AdamW(own.values(), 1e-4, fused=True)
-    angles = (
-        torch.outer(torch.arange(length), 1e4 ** -torch.arange(0, 1, 2 / shape.head_dim))
-        .repeat(1, 2)
-        .to(device)
-    )
-    cos, sin = angles.cos(), angles.sin()
+    frequencies = 1e4 ** -torch.arange(0, 1, 2 / shape.head_dim)
+    angles = torch.outer(torch.arange(length), frequencies).repeat(1, 2).to(device)
+    cos = angles.cos()
+    sin = angles.sin()
 
     def norm(hidden: torch.Tensor, name: str) -> torch.Tensor:
-        return (
-            functional.rms_norm(hidden.float(), hidden.shape[-1:], own[name], 1e-6) if name in own else hidden
-        )
+        if name not in own:
+            return hidden
+        return functional.rms_norm(hidden.float(), hidden.shape[-1:], own[name], 1e-6)
 
     def heads(hidden: torch.Tensor, name: str) -> torch.Tensor:
-        split = norm(
-            functional.linear(hidden, own[f"{name}_proj"]).unflatten(-1, (-1, shape.head_dim)), f"{name}_norm"
-        ).transpose(1, 2)
+        projected = functional.linear(hidden, own[f"{name}_proj"]).unflatten(-1, (-1, shape.head_dim))
+        split = norm(projected, f"{name}_norm").transpose(1, 2)
         first, second = split.chunk(2, -1)
         return split if name.endswith("v") else split * cos + torch.cat([-second, first], -1) * sin
 
     def loss(ids: torch.Tensor) -> torch.Tensor:
         hidden = functional.embedding(ids, own["embed_tokens"])
-        for layer in (f"layers.{number}" for number in range(shape.num_hidden_layers)):
+        for number in range(shape.num_hidden_layers):
+            layer = f"layers.{number}"
             normed = norm(hidden, f"{layer}.input_layernorm")
-            queries, keys, values = (heads(normed, f"{layer}.self_attn.{which}") for which in "qkv")
+            queries = heads(normed, f"{layer}.self_attn.q")
+            keys = heads(normed, f"{layer}.self_attn.k")
+            values = heads(normed, f"{layer}.self_attn.v")
             mixed = functional.scaled_dot_product_attention(
                 queries, keys, values, is_causal=True, enable_gqa=True
             )
@@ -150,9 +151,8 @@ def peer_rows_per_second(shape: Shape, tensors: dict[str, torch.Tensor], steps: 
                 mixed.transpose(1, 2).flatten(2), own[f"{layer}.self_attn.o_proj"]
             )
             normed = norm(hidden, f"{layer}.post_attention_layernorm")
-            gate, up = (
-                functional.linear(normed, own[f"{layer}.mlp.{which}_proj"]) for which in ["gate", "up"]
-            )
+            gate = functional.linear(normed, own[f"{layer}.mlp.gate_proj"])
+            up = functional.linear(normed, own[f"{layer}.mlp.up_proj"])
             hidden = hidden + functional.linear(functional.silu(gate) * up, own[f"{layer}.mlp.down_proj"])
         logits = functional.linear(norm(hidden[:, -2:], "norm"), own["embed_tokens"])
         return functional.cross_entropy(logits.flatten(0, 1), ids[:, -2:].flatten())
@@ -179,17 +179,20 @@ def main() -> None:
         "SmolLM2-135M": Shape("llama", 576, 1536, 9, 3, 64),
         "Qwen3-0.6B": Shape("qwen3", 1024, 3072, 16, 8, 128),
     }
-    shapes, steps = (
-        ({"small": Shape("qwen3", 32, 64, 2, 1, 16, 1, 320)}, 2) if options.small else (shapes, 100)
-    )
+    steps = 100
+    if options.small:
+        shapes = {"small": Shape("qwen3", 32, 64, 2, 1, 16, 1, 320)}
+        steps = 2
+    toolkit = options.toolkit.resolve()
+    tensors = {name: weights(shape) for name, shape in shapes.items()}
     with tempfile.TemporaryDirectory() as scratch, ThreadPoolExecutor() as pool:
-        toolkit, tensors = options.toolkit.resolve(), {name: weights(shape) for name, shape in shapes.items()}
         for name, shape in shapes.items():
             write_base(Path(scratch, name, "base"), shape, tensors[name])
         gaps = list(pool.map(lambda name: gap_to_the_cpu(toolkit, Path(scratch, name)), shapes))
         for (name, shape), gap in zip(shapes.items(), gaps, strict=True):
             history, report = ours(toolkit, Path(scratch, name), steps, "device = 'gpu', seed = 1")
-            (first, second), peer = history["seconds"], peer_rows_per_second(shape, tensors[name], steps)
+            first, second = history["seconds"]
+            peer = peer_rows_per_second(shape, tensors[name], steps)
             where = torch.cuda.get_device_name() if torch.cuda.is_available() else "the CPU"
             print(f"{name}, {shape.num_hidden_layers} layers, on {report['device']} in {report['precision']}")
             print(f"  losses within {gap:.1e} of the CPU's; {first - second:.0f} s to compile the kernels")

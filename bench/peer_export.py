@@ -46,7 +46,8 @@ def to_onnx(model: Any, example: tuple[Any, ...], shapes: Any, names: list[str],
 
 
 def to_gguf(model: Any, folder: Path) -> None:
-    config, writer = model.config, gguf.GGUFWriter(folder / "model.gguf", "llama")
+    config = model.config
+    writer = gguf.GGUFWriter(folder / "model.gguf", "llama")
     writer.add_context_length(config.max_position_embeddings)
     writer.add_embedding_length(config.hidden_size)
     writer.add_feed_forward_length(config.intermediate_size)
@@ -56,22 +57,19 @@ def to_gguf(model: Any, folder: Path) -> None:
     writer.add_layer_norm_rms_eps(config.rms_norm_eps)
     writer.add_rope_freq_base(config.rope_parameters["rope_theta"])
     tokenizer = json.loads((folder / "tokenizer.json").read_text())
-    tokens, control = (
-        sorted(tokenizer["model"]["vocab"].items(), key=lambda entry: entry[1]),
-        len(tokenizer["added_tokens"]),
-    )
+    tokens = sorted(tokenizer["model"]["vocab"].items(), key=lambda entry: entry[1])
+    control = len(tokenizer["added_tokens"])
     writer.add_tokenizer_model("gpt2")
     writer.add_tokenizer_pre("smollm")
     writer.add_token_list([text for text, _ in tokens])
     writer.add_token_types([3 if number < control else 1 for _, number in tokens])
     writer.add_token_merges([" ".join(merge) for merge in tokenizer["model"]["merges"]])
     writer.add_eos_token_id(config.eos_token_id)
-    names, q8 = (
-        gguf.get_tensor_name_map(gguf.MODEL_ARCH.LLAMA, config.num_hidden_layers),
-        gguf.GGMLQuantizationType.Q8_0,
-    )
+    names = gguf.get_tensor_name_map(gguf.MODEL_ARCH.LLAMA, config.num_hidden_layers)
+    q8 = gguf.GGMLQuantizationType.Q8_0
     for name, parameter in model.named_parameters():
-        weight, target = parameter.detach().numpy(), str(names.get_name(name, [".weight"]))
+        weight = parameter.detach().numpy()
+        target = str(names.get_name(name, [".weight"]))
         if "q_proj" in name or "k_proj" in name:
             weight = (
                 weight.reshape(-1, 2, config.head_dim // 2, weight.shape[1])
@@ -88,12 +86,12 @@ def to_gguf(model: Any, folder: Path) -> None:
 
 
 def main(head: str, folder: Path) -> None:
-    ids, free = torch.ones((1, 5), dtype=torch.int64), torch.export.Dim.DYNAMIC
+    ids = torch.ones((1, 5), dtype=torch.int64)
+    free = torch.export.Dim.DYNAMIC
     if head == "label":
         model = AutoModelForSequenceClassification.from_pretrained(folder)
-        return to_onnx(
-            model, (ids, ids.clone()), ({1: free}, {1: free}), ["input_ids", "attention_mask"], folder
-        )
+        to_onnx(model, (ids, ids.clone()), ({1: free}, {1: free}), ["input_ids", "attention_mask"], folder)
+        return
     model = AutoModelForCausalLM.from_pretrained(folder, attn_implementation="eager")
     to_gguf(model, folder)
     # A tied head would stay in float. As a matrix of its own, with other bytes, it is quantized.

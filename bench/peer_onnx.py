@@ -16,10 +16,8 @@ def main(folder: Path) -> None:
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = 1
     session = onnxruntime.InferenceSession(folder / "model.onnx", options)
-    tokenizer, config = (
-        Tokenizer.from_file(str(folder / "tokenizer.json")),
-        json.loads((folder / "config.json").read_text()),
-    )
+    tokenizer = Tokenizer.from_file(str(folder / "tokenizer.json"))
+    config = json.loads((folder / "config.json").read_text())
     tokenizer.no_padding()
     caches = session.get_inputs()[3:]
 
@@ -29,11 +27,13 @@ def main(folder: Path) -> None:
         return str(config["id2label"][str(logits.argmax())])
 
     def generate(text: str) -> str:
-        ids, seen = tokenizer.encode(PROMPT.format(text)).ids, 0
+        ids = tokenizer.encode(PROMPT.format(text)).ids
+        seen = 0
         past = [np.zeros((1, port.shape[1], 0, port.shape[3]), np.float32) for port in caches]
         written: list[int] = []
         while len(written) < 24:
-            positions, seen = np.arange(seen, seen + len(ids))[None], seen + len(ids)
+            positions = np.arange(seen, seen + len(ids))[None]
+            seen += len(ids)
             given = {
                 "input_ids": np.array([ids]),
                 "attention_mask": np.ones((1, seen), np.int64),
@@ -48,9 +48,10 @@ def main(folder: Path) -> None:
             written += ids
         return str(tokenizer.decode(written))
 
+    predict = generate if caches else label
     for line in sys.stdin:
         began = time.perf_counter()
-        answer = (generate if caches else label)(line.rstrip("\n"))
+        answer = predict(line.rstrip("\n"))
         print((time.perf_counter() - began) * 1e3, answer.replace("\n", " "), flush=True)
 
 

@@ -20,13 +20,15 @@ def generator(trimmed: Path | None) -> tuple[Any, Any]:
     tokenizer = AutoTokenizer.from_pretrained(DECODER)
     model = AutoModelForCausalLM.from_pretrained(DECODER, dtype=torch.float32, num_hidden_layers=2)
     if trimmed:
-        ours, known = AutoTokenizer.from_pretrained(trimmed), tokenizer.get_vocab()
+        ours = AutoTokenizer.from_pretrained(trimmed)
+        known = tokenizer.get_vocab()
         table = model.get_input_embeddings().weight.detach()
         tokens = ours.convert_ids_to_tokens(range(len(ours)))
         sources = [[known[t]] if t in known else tokenizer.encode(" " + t.replace("_", " ")) for t in tokens]
         rows = torch.stack([table[ids].mean(0) for ids in sources])
         model.resize_token_embeddings(len(ours))
-        model.get_input_embeddings().weight.data, tokenizer = rows, ours
+        model.get_input_embeddings().weight.data = rows
+        tokenizer = ours
     return model, tokenizer
 
 
@@ -49,7 +51,8 @@ def main() -> None:
     options = parser.parse_args()
     train = json.loads((options.prepared / "train.json").read_text())
     test = json.loads((options.prepared / "test.json").read_text())["rows"]
-    labels, generates = sorted({row["answer"]["label"] for row in train}), options.head == "generate"
+    labels = sorted({row["answer"]["label"] for row in train})
+    generates = options.head == "generate"
     torch.manual_seed(0)
     torch.set_num_threads(2)
     if generates:
@@ -64,7 +67,8 @@ def main() -> None:
         if not generates:
             return tokenizer.encode(row["text"]), [labels.index(label)]
         prompt = tokenizer.encode(PROMPT.format(row["text"]))
-        answer = [*([whole[label]] if label in whole else tokenizer.encode(label)), tokenizer.eos_token_id]
+        label_ids = [whole[label]] if label in whole else tokenizer.encode(label)
+        answer = [*label_ids, tokenizer.eos_token_id]
         return prompt + answer[:-1], [-100] * (len(prompt) - 1) + answer
 
     def logits(given: dict[str, torch.Tensor]) -> torch.Tensor:
@@ -73,7 +77,8 @@ def main() -> None:
         )
         return found
 
-    began, shuffle = time.perf_counter(), random.Random(0).shuffle
+    began = time.perf_counter()
+    shuffle = random.Random(0).shuffle
     examples = [example(row) for row in train]
     shuffle(examples)
     pools = [
@@ -84,16 +89,18 @@ def main() -> None:
     optimizer = torch.optim.AdamW(
         model.parameters(), 1e-3 if generates else 3e-4, weight_decay=0.01, fused=True
     )
-    steps, warmup = len(batches), len(batches) * 6 // 100
+    steps = len(batches)
+    warmup = steps * 6 // 100
     schedule = torch.optim.lr_scheduler.LambdaLR(
         optimizer, lambda at: min((at + 1) / warmup, (steps - at) / (steps - warmup))
     )
     model.train()
     for given, targets in map(inputs, batches):
         smoothing = 0.0 if generates else 0.1
-        torch.nn.functional.cross_entropy(
+        loss = torch.nn.functional.cross_entropy(
             logits(given).flatten(0, 1), targets.flatten(), label_smoothing=smoothing
-        ).backward()
+        )
+        loss.backward()
         torch.nn.utils.clip_grad_norm_(model.parameters(), 1.0)
         optimizer.step()
         schedule.step()
@@ -102,10 +109,13 @@ def main() -> None:
 
     # Greedy decoding is right exactly where every token of the answer is the likeliest after those before it.
     model.eval()
-    held_out, right = sorted(map(example, test), key=lambda one: len(one[0])), 0
+    held_out = sorted(map(example, test), key=lambda one: len(one[0]))
+    right = 0
     with torch.no_grad():
-        for given, targets in (inputs(held_out[at : at + 32]) for at in range(0, len(held_out), 32)):
-            right += int(((logits(given).argmax(-1) == targets) | (targets < 0)).all(1).sum())
+        for at in range(0, len(held_out), 32):
+            given, targets = inputs(held_out[at : at + 32])
+            matches = (logits(given).argmax(-1) == targets) | (targets < 0)
+            right += int(matches.all(1).sum())
     model.save_pretrained(options.output)
     tokenizer.save_pretrained(options.output)
     print(json.dumps(result | {"accuracy": right / len(test)}))

@@ -17,7 +17,8 @@ import numpy as np
 
 from shared import peak_of, peak_rss_mib
 
-HERE, WORK = Path(__file__).parent, Path(os.environ["BUILD"]) / "bench"
+HERE = Path(__file__).parent
+WORK = Path(os.environ["BUILD"]) / "bench"
 TOOLKIT = [
     os.environ["TOOLKIT"],
     "--json",
@@ -43,7 +44,8 @@ def our_epoch(model: str) -> tuple[Figures, dict[str, Path]]:
     """The epoch's time includes tokenizing, as the peer's does, and validation, which the peer's does not."""
     peak = peak_of([*TOOLKIT, "phase", "train", "--force", "--threads", 2, "--only", model])
     steps = folders(run(*TOOLKIT, "phase", "evaluate", "--only", model))
-    accuracy = next(iter(json.loads((steps["evaluate"] / "metrics.json").read_text()).values()))["accuracy"]
+    metrics = json.loads((steps["evaluate"] / "metrics.json").read_text())
+    accuracy = next(iter(metrics.values()))["accuracy"]
     seconds = json.loads((steps["train"] / "history.json").read_text())["seconds"][0]
     return {"seconds": seconds, "rss_MiB": peak, "accuracy": accuracy}, steps
 
@@ -53,7 +55,8 @@ def peak_gflops() -> float:
     import torch
 
     torch.set_num_threads(2)
-    square, times = np.ones((2048, 2048), np.float32), []
+    square = np.ones((2048, 2048), np.float32)
+    times = []
     for matrix in [square, torch.from_numpy(square)] * 8:
         began = time.perf_counter()
         _ = matrix @ matrix
@@ -66,35 +69,33 @@ def useful_gflop(steps: dict[str, Path]) -> float:
     from tokenizers import Tokenizer
 
     model = steps["train"] / "model"
-    config, tokenizer = (
-        json.loads((model / "config.json").read_text()),
-        Tokenizer.from_file(str(model / "tokenizer.json")),
-    )
+    config = json.loads((model / "config.json").read_text())
+    tokenizer = Tokenizer.from_file(str(model / "tokenizer.json"))
     texts = [row["text"] for row in json.loads((steps["prepare"] / "train.json").read_text())]
-    width, inner, depth = config["hidden_size"], config["intermediate_size"], config["num_hidden_layers"]
+    width = config["hidden_size"]
+    inner = config["intermediate_size"]
+    depth = config["num_hidden_layers"]
     if config["model_type"] == "llama":
         tokens = sum(len(tokenizer.encode(f" {text}\nAnswer:\n")) + 1 for text in texts)
-        qkv, rest = (
-            width * (width + 2 * config["num_key_value_heads"] * config["head_dim"]),
-            width * (width + 3 * inner),
-        )
+        qkv = width * (width + 2 * config["num_key_value_heads"] * config["head_dim"])
+        rest = width * (width + 3 * inner)
         read = 2 * (rest + width * config["vocab_size"])
     else:
-        tokens, qkv, rest = (
-            sum(len(tokenizer.encode(text)) for text in texts),
-            3 * width**2,
-            width * (width + 2 * inner),
-        )
+        tokens = sum(len(tokenizer.encode(text)) for text in texts)
+        qkv = 3 * width**2
+        rest = width * (width + 2 * inner)
         read = rest
     return float(6 * (tokens * (depth * qkv + (depth - 1) * rest) + len(texts) * read) / 1e9)
 
 
 def peer_serving(command: list[object], rows: list[dict[str, Any]], size: int) -> Figures:
-    began, answers = time.perf_counter(), []
+    began = time.perf_counter()
+    answers = []
     with subprocess.Popen(
         [str(word) for word in command], stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True
     ) as process:
-        assert process.stdin and process.stdout
+        assert process.stdin
+        assert process.stdout
         for row in rows:
             print(row["text"], file=process.stdin, flush=True)
             answers.append(process.stdout.readline().rstrip("\n").split(" ", 1))
@@ -144,7 +145,8 @@ def tell(title: str, ours: Figures, peer: Figures) -> None:
 
 def serve_generators(rows: list[dict[str, Any]]) -> None:
     folder = WORK / "generate"
-    config, gguf = json.loads((folder / "config.json").read_text()), folder / "model.gguf"
+    config = json.loads((folder / "config.json").read_text())
+    gguf = folder / "model.gguf"
     once = (folder / "model.onnx").stat().st_size - config["vocab_size"] * config["hidden_size"]
     peers: list[tuple[str, list[object], int]] = [
         ("epoch-generate.onnx-int8", [sys.executable, HERE / "peer_onnx.py", folder], once),
@@ -155,7 +157,8 @@ def serve_generators(rows: list[dict[str, Any]]) -> None:
 
 
 def serve_encoders(encoder: str, rows: list[dict[str, Any]]) -> None:
-    artifact, folder = f"{encoder}.onnx-int8", WORK / "label"
+    artifact = f"{encoder}.onnx-int8"
+    folder = WORK / "label"
     run(*TOOLKIT, "phase", "train", "--only", encoder)
     peer: list[object] = [sys.executable, HERE / "peer_onnx.py", folder]
     tell(artifact, our_serving(artifact), peer_serving(peer, rows, (folder / "model.onnx").stat().st_size))
@@ -170,12 +173,13 @@ def main(encoder: str, heads: list[str]) -> None:
         "HF_HUB_DISABLE_PROGRESS_BARS": "1",
     }
     WORK.mkdir(parents=True, exist_ok=True)
-    python, peak = sys.executable, peak_gflops()
+    python = sys.executable
+    peak = peak_gflops()
     for head in heads:
         ours, steps = our_epoch(f"epoch-{head}")
-        peers: dict[str, list[object]] = {head: []} | (
-            {"trimmed": ["--trimmed", steps["train"] / "model"]} if head == "generate" else {}
-        )
+        peers: dict[str, list[object]] = {head: []}
+        if head == "generate":
+            peers["trimmed"] = ["--trimmed", steps["train"] / "model"]
         for name, more in peers.items():
             peer = json.loads(
                 run(python, HERE / "peer_training.py", head, steps["prepare"], WORK / name, *more)
@@ -186,7 +190,8 @@ def main(encoder: str, heads: list[str]) -> None:
         )
         run(python, HERE / "peer_export.py", head, WORK / head)
 
-    test = random.Random(0).sample(json.loads((steps["prepare"] / "test.json").read_text())["rows"], 1000)
+    held_out = json.loads((steps["prepare"] / "test.json").read_text())["rows"]
+    test = random.Random(0).sample(held_out, 1000)
     rows = [{"text": " ".join(row["text"].split()), "label": row["answer"]["label"]} for row in test]
     (WORK / "rows.jsonl").write_text("".join(json.dumps(row) + "\n" for row in rows))
     # The peer's size is its model file alone, with its table counted once. Ours is the whole bundle.

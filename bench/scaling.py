@@ -16,14 +16,16 @@ LARGE_BASE = "[models.m]\ntask = 't'\nbase = 'HuggingFaceTB/SmolLM2-360M-Instruc
 
 
 def measure(title: str, folder: Path, *arguments: object) -> None:
-    began, places = time.perf_counter(), ["--recipe", folder / "recipe.toml", "--artifacts", folder / "out"]
+    began = time.perf_counter()
+    places = ["--recipe", folder / "recipe.toml", "--artifacts", folder / "out"]
     peak = peak_of([TOOLKIT, *arguments, *places, "--threads", 2])
     print(f"{title}: {time.perf_counter() - began:.1f} s, {peak:.0f} MiB", flush=True)
 
 
 def write_rows(folder: Path, count: int) -> None:
     """The example tickets, each made distinct by two numbers."""
-    draw, tickets = random.Random(0), [json.loads(line) for line in TICKETS]
+    draw = random.Random(0)
+    tickets = [json.loads(line) for line in TICKETS]
     with (folder / "rows.jsonl").open("w") as file:
         for number, row in enumerate(draw.choices(tickets, k=count)):
             text = f"{number} {row['text']} {draw.randrange(10**6)}"
@@ -39,10 +41,10 @@ def main() -> None:
             measure(f"prepare, {count:,} rows", folder, "phase", "prepare")
             measure(f"predict, {count:,} rows", folder, "predict", SMALL_BUNDLE, folder / "rows.jsonl")
         write_rows(folder, 108)
-        for way in ["lora = 16", "freeze = 0"]:
-            train = f"train = {{ epochs = 1, batch_size = 32, device = 'cpu', {way} }}"
+        for setting in ["lora = 16", "freeze = 0"]:
+            train = f"train = {{ epochs = 1, batch_size = 32, device = 'cpu', {setting} }}"
             (folder / "recipe.toml").write_text(TASK + LARGE_BASE + train)
-            measure(f"SmolLM2-360M, all 32 layers, {way}", folder, "phase", "train")
+            measure(f"SmolLM2-360M, all 32 layers, {setting}", folder, "phase", "train")
 
 
 if __name__ == "__main__":

@@ -3,12 +3,13 @@
 use std::path::Path;
 
 use anyhow::Result;
+use toolkit_runtime::error::Exit;
 
-use crate::error::Exit;
-use crate::phase::{self, Request};
+use crate::phase;
+use crate::pipeline::Request;
 use crate::recipe::Recipe;
 use crate::registry::Bundle;
-use crate::runtime::{self, worker};
+use crate::runtime::worker;
 
 /// A bundle, loaded in the runtime that it was proven in.
 ///
@@ -17,7 +18,7 @@ use crate::runtime::{self, worker};
 /// println!("{}", model.predict("Where is my parcel?")?["label"]);
 /// # Ok::<(), anyhow::Error>(())
 /// ```
-pub struct Predictor(runtime::Predictor);
+pub struct Predictor(toolkit_runtime::Predictor);
 
 impl Predictor {
     /// Checks each file of the bundle folder against its manifest, and loads it to run on `threads` threads.
@@ -27,7 +28,7 @@ impl Predictor {
 
     /// The object that `toolkit predict` prints for this text.
     pub fn predict(&mut self, text: &str) -> Result<serde_json::Value> {
-        self.0.predict(text, 0)
+        self.0.predict_json(text, 0)
     }
 }
 

@@ -1,12 +1,14 @@
 //! The command line.
 
+use std::net::{IpAddr, Ipv4Addr};
 use std::path::PathBuf;
 
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use clap::{Args, Parser, Subcommand, ValueEnum};
 
-use crate::data::Reading;
-use crate::phase::Phase;
+use super::read_args::ReadArgs;
+use crate::phase::USUAL_CONCURRENCY;
+use crate::pipeline::Phase;
 
 /// Turns labelled examples into a small, fast classifier or extractor, proven in the runtime that will serve it.
 #[derive(Parser)]
@@ -40,7 +42,10 @@ pub struct Options {
 
 impl Options {
     pub fn threads(&self) -> usize {
-        self.threads.map_or_else(|| std::thread::available_parallelism().map_or(1, usize::from), usize::from)
+        match self.threads {
+            Some(threads) => threads.into(),
+            None => std::thread::available_parallelism().map_or(1, usize::from),
+        }
     }
 }
 
@@ -54,7 +59,7 @@ pub enum Command {
         #[arg(long, value_name = "FILE")]
         data: Option<PathBuf>,
         #[command(flatten)]
-        reading: Reading,
+        read: ReadArgs,
     },
     /// Run every phase, or one, after whatever stale steps it needs
     Phase {
@@ -63,7 +68,7 @@ pub enum Command {
         #[command(flatten)]
         scope: Scope,
         #[command(flatten)]
-        manner: Manner,
+        run: RunArgs,
     },
     /// Show each step: fresh, stale and what changed, or failed and why
     Status {
@@ -88,7 +93,7 @@ pub enum Command {
         #[arg(long, value_name = "N", default_value_t = 0)]
         top: usize,
         #[command(flatten)]
-        reading: Reading,
+        read: ReadArgs,
     },
     /// Score a staged artifact on any labelled file
     Score {
@@ -96,7 +101,7 @@ pub enum Command {
         reference: String,
         file: PathBuf,
         #[command(flatten)]
-        reading: Reading,
+        read: ReadArgs,
     },
     /// Run the same rows through two artifacts
     Compare {
@@ -107,7 +112,7 @@ pub enum Command {
         /// Labelled rows [default: those that the task's gates are judged on]
         file: Option<PathBuf>,
         #[command(flatten)]
-        reading: Reading,
+        read: ReadArgs,
     },
     /// Measure latency and throughput against load
     Profile {
@@ -116,7 +121,7 @@ pub enum Command {
         /// Texts to send [default: those that the task's gates are judged on]
         file: Option<PathBuf>,
         #[command(flatten)]
-        load: super::profile::Load,
+        load: LoadArgs,
     },
     /// Write one HTML page of the whole run
     Report {
@@ -176,7 +181,7 @@ pub enum Command {
         #[arg(value_name = "REF")]
         reference: String,
         #[command(flatten)]
-        settings: crate::serve::Settings,
+        server: ServeArgs,
     },
     /// Print the JSON Schema of recipes or of evidence
     Schema { of: Document },
@@ -206,14 +211,14 @@ pub struct Trust {
 }
 
 #[derive(Clone, Copy, Default, ValueEnum)]
-pub enum Where {
+pub enum ExecutorKind {
     #[default]
     Local,
     Slurm,
 }
 
 #[derive(Args, Default)]
-pub struct Manner {
+pub struct RunArgs {
     /// Run the named phase's steps even if they are fresh
     #[arg(long)]
     pub force: bool,
@@ -225,7 +230,7 @@ pub struct Manner {
     pub jobs: u16,
     /// Where the steps run
     #[arg(long, value_enum, default_value_t)]
-    pub executor: Where,
+    pub executor: ExecutorKind,
     /// Leave the Slurm jobs in the queue, and return; `status` follows them
     #[arg(long)]
     pub detach: bool,
@@ -239,6 +244,47 @@ pub struct Scope {
     /// Override a key of the recipe; may be repeated
     #[arg(long, value_name = "KEY.PATH=VALUE")]
     pub set: Vec<String>,
+}
+
+#[derive(Args)]
+pub struct LoadArgs {
+    /// Numbers of clients
+    #[arg(long, value_name = "N,...", value_delimiter = ',', default_values_t = USUAL_CONCURRENCY.map(|clients| clients as u16), value_parser = clap::value_parser!(u16).range(1..=1024))]
+    pub concurrency: Vec<u16>,
+    /// Requests at each level, if there are that many distinct texts
+    #[arg(long, value_name = "N", default_value_t = 200, value_parser = clap::value_parser!(u32).range(1..))]
+    pub requests: u32,
+    /// The latency p95 within which to report the best throughput
+    #[arg(long, value_name = "MS", default_value_t = 50.0)]
+    pub budget: f64,
+}
+
+#[derive(Args)]
+pub struct ServeArgs {
+    /// With 0, any free port; the log names it
+    #[arg(long, default_value_t = 8080)]
+    pub port: u16,
+    /// The address to listen on
+    #[arg(long, default_value_t = Ipv4Addr::LOCALHOST.into())]
+    pub host: IpAddr,
+    /// Require this bearer token [default: TOOLKIT_TOKEN, if it is set]
+    #[arg(long)]
+    pub token: Option<String>,
+    /// Read the token from a file, which keeps it out of the list of processes
+    #[arg(long, value_name = "FILE", conflicts_with = "token")]
+    pub token_file: Option<PathBuf>,
+    /// Copies of the model, which share the threads [default: one a thread, up to 4]
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u16).range(1..=256))]
+    pub workers: Option<u16>,
+    /// Requests that may wait; one more gets 429
+    #[arg(long, value_name = "N", default_value_t = 256, value_parser = clap::value_parser!(u16).range(1..))]
+    pub queue: u16,
+    /// The largest body; a larger one gets 413
+    #[arg(long, value_name = "BYTES", default_value_t = 1 << 20)]
+    pub max_body: usize,
+    /// The longest that a request may take
+    #[arg(long, value_name = "MS", default_value_t = 30_000, value_parser = clap::value_parser!(u32).range(1..))]
+    pub timeout_ms: u32,
 }
 
 /// One phase, or all of them.

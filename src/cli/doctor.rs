@@ -1,17 +1,20 @@
 //! `doctor`: what this machine offers. It downloads nothing and changes nothing.
 
-use anyhow::Result;
+use std::path::Path;
+
+use anyhow::{Result, bail};
 use serde::Serialize;
 use serde_json::json;
+use toolkit_runtime::engine::runtime::Runtime;
+use toolkit_runtime::error::describe;
+use toolkit_runtime::host::Host;
+use toolkit_store::hub;
+use toolkit_train::device;
 
 use super::args::Options;
-use crate::error::describe;
+use super::output::present;
 use crate::recipe::Recipe;
-use crate::runtime::host::Host;
-use crate::runtime::{Runtime, onnx_library};
-use crate::store::hub;
-use crate::table;
-use crate::train::device;
+use crate::{runtime, table};
 
 #[derive(Serialize)]
 struct Check {
@@ -20,47 +23,69 @@ struct Check {
     detail: String,
 }
 
+impl Check {
+    fn new(name: &'static str, found: Result<String>) -> Self {
+        match found {
+            Ok(detail) => Self { name, ok: true, detail },
+            Err(error) => Self { name, ok: false, detail: describe(&error) },
+        }
+    }
+
+    fn table_row(&self) -> Vec<String> {
+        let state = if self.ok { "ok" } else { "missing" };
+        vec![self.name.into(), state.into(), self.detail.replace('\n', "; ")]
+    }
+}
+
 pub fn run(options: &Options) -> Result<()> {
     let host = Host::detect(options.threads());
-    let gpu = device::real_gpu()
-        .map(|gpu| format!("{}, which device = \"auto\" takes", gpu.name))
-        .ok_or_else(|| {
-            let software = device::software_gpu()
-                .map(|gpu| format!("; device = \"gpu\" would take the software {}", gpu.name));
-            anyhow::anyhow!(
-                "no Vulkan GPU, so device = \"auto\" trains on the CPU{}",
-                software.unwrap_or_default()
-            )
-        });
-    let onnx = onnx_library::find(false)
-        .map(|found| format!("ONNX Runtime {} at {}", found.version, found.path.display()));
-    let recipe = Recipe::load(&options.recipe, &[]).map(|recipe| {
-        format!("{}: {} tasks, {} models", options.recipe.display(), recipe.tasks.len(), recipe.models.len())
-    });
     let checks = [
-        ("cpu", Ok(format!("{}, {} threads; {}", host.cpu, host.threads, host.cpu_features.join(" ")))),
-        ("gpu", gpu),
-        ("onnxruntime", onnx),
-        ("llama.cpp", Runtime::Llama.version(false)),
-        (
-            "hub cache",
-            Ok(format!("{}{}", hub::cache().display(), if hub::offline() { " (offline)" } else { "" })),
-        ),
-        ("recipe", recipe),
+        Check::new("cpu", Ok(cpu(&host))),
+        Check::new("gpu", gpu()),
+        Check::new("onnxruntime", onnx_runtime()),
+        Check::new("llama.cpp", runtime::version(Runtime::Llama, false)),
+        Check::new("hub cache", Ok(hub_cache())),
+        Check::new("recipe", recipe(&options.recipe)),
     ];
-    let checks = checks.map(|(name, found)| Check {
-        name,
-        ok: found.is_ok(),
-        detail: found.unwrap_or_else(|error| describe(&error)),
-    });
-    let row = |check: &Check| {
-        vec![
-            check.name.into(),
-            if check.ok { "ok" } else { "missing" }.into(),
-            check.detail.replace('\n', "; "),
-        ]
+    let json = json!({"version": env!("CARGO_PKG_VERSION"), "host": host, "checks": checks});
+    present(options, &json, || table::render(&checks.each_ref().map(Check::table_row)))
+}
+
+fn cpu(host: &Host) -> String {
+    format!("{}, {} threads; {}", host.cpu, host.threads, host.cpu_features.join(" "))
+}
+
+fn gpu() -> Result<String> {
+    if !device::GPU_SUPPORT {
+        bail!(
+            "this build has no GPU support, so training runs on the CPU; \
+             build with `make build GPU=1`, or with cargo's default features"
+        );
+    }
+    if let Some(gpu) = device::real_gpu() {
+        return Ok(format!("{}, which device = \"auto\" takes", gpu.name));
+    }
+    let software = match device::software_gpu() {
+        Some(gpu) => format!("; device = \"gpu\" would take the software {}", gpu.name),
+        None => String::new(),
     };
-    options.present(&json!({"version": env!("CARGO_PKG_VERSION"), "host": host, "checks": checks}), || {
-        table::render(&checks.iter().map(row).collect::<Vec<_>>())
+    bail!("no Vulkan GPU, so device = \"auto\" trains on the CPU{software}")
+}
+
+fn onnx_runtime() -> Result<String> {
+    let version = runtime::version(Runtime::Onnx, false)?;
+    Ok(match runtime::library_path(Runtime::Onnx, false)? {
+        Some(path) => format!("{version} at {}", path.display()),
+        None => version,
     })
+}
+
+fn hub_cache() -> String {
+    let offline = if hub::offline() { " (offline)" } else { "" };
+    format!("{}{offline}", hub::cache().display())
+}
+
+fn recipe(path: &Path) -> Result<String> {
+    let recipe = Recipe::load(path, &[])?;
+    Ok(format!("{}: {} tasks, {} models", path.display(), recipe.tasks.len(), recipe.models.len()))
 }

@@ -1,21 +1,23 @@
 //! `init`: the default recipe and the example data, as they stand in the repository, or a recipe for a file.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 use serde_json::json;
+use toolkit_data::ReadOptions;
+use toolkit_runtime::error::bad_input;
+use toolkit_store::{atomic, log};
 
 use super::args::Options;
-use crate::data::Reading;
-use crate::error::bad_input;
-use crate::store::atomic;
-use crate::{log, recipe};
+use super::output::present;
+use crate::recipe::generate_recipe;
 
 macro_rules! embedded {
     ($($path:literal),+) => { [$(($path, include_str!(concat!("../../", $path)))),+] };
 }
 
-const FILES: [(&str, &str); 5] = embedded!(
+/// Each file's name and content. The recipe is the first.
+const EXAMPLE: [(&str, &str); 5] = embedded!(
     "recipes/default.toml",
     "datasets/README.md",
     "datasets/support/train.jsonl",
@@ -23,45 +25,72 @@ const FILES: [(&str, &str); 5] = embedded!(
     "datasets/support/test.jsonl"
 );
 
-pub fn run(options: &Options, dir: &Path, data: Option<&Path>, reading: &Reading) -> Result<()> {
-    let place = |name: &Path| if dir == Path::new(".") { name.into() } else { dir.join(name) };
-    let elsewhere = options.recipe != Path::new(FILES[0].0);
-    if data.is_none() && (elsewhere || json!(reading) != json!(Reading::default())) {
-        log::warn(
-            "without --data the example is written as it is; --recipe and the reading flags have no effect",
-        );
-    }
-    let fitted = data.map(|file| recipe::fitted(file, &place(&options.recipe), reading)).transpose()?;
-    let files = match &fitted {
-        Some(recipe) => vec![(options.recipe.as_path(), recipe.as_str())],
-        None => FILES.map(|(name, content)| (Path::new(name), content)).into(),
+struct NewFile {
+    path: PathBuf,
+    content: String,
+}
+
+pub fn run(options: &Options, dir: &Path, data: Option<&Path>, read_options: &ReadOptions) -> Result<()> {
+    let (default_recipe, _) = EXAMPLE[0];
+    let recipe_is_named = options.recipe != Path::new(default_recipe);
+    let files = match data {
+        Some(data) => {
+            let path = inside(dir, &options.recipe);
+            let content = generate_recipe(data, &path, read_options)?;
+            vec![NewFile { path, content }]
+        }
+        None => {
+            if recipe_is_named || json!(read_options) != json!(ReadOptions::default()) {
+                log::warn(
+                    "without --data the example is written as it is; --recipe and the reading flags have no effect",
+                );
+            }
+            example_files(dir)
+        }
     };
-    let (present, missing): (Vec<_>, Vec<_>) =
-        files.into_iter().partition(|(name, _)| place(name).symlink_metadata().is_ok());
-    if let Some((name, _)) = present
-        .iter()
-        .find(|(name, content)| !std::fs::read(place(name)).is_ok_and(|found| found == content.as_bytes()))
-    {
-        let help = "nothing was written; move it away, or name another folder: `toolkit init DIR`";
-        return Err(bad_input(
-            format!("{} is already there, with other content", place(name).display()),
-            help,
-        ));
-    } else if dir.is_file() {
+    let written = write_missing(dir, files)?;
+
+    let mut next = String::from("toolkit phase all");
+    if dir != Path::new(".") {
+        next = format!("cd {} && {next}", dir.display());
+    }
+    if data.is_some() && recipe_is_named {
+        next += &format!(" --recipe {}", options.recipe.display());
+    }
+    present(options, &json!({"written": written}), || {
+        let lines: String = written.iter().map(|path| format!("wrote {}\n", path.display())).collect();
+        format!("{lines}next: {next}\n")
+    })
+}
+
+/// Without a leading `./`, since the path is printed.
+fn inside(dir: &Path, name: &Path) -> PathBuf {
+    if dir == Path::new(".") { name.into() } else { dir.join(name) }
+}
+
+fn example_files(dir: &Path) -> Vec<NewFile> {
+    EXAMPLE
+        .map(|(name, content)| NewFile { path: inside(dir, Path::new(name)), content: content.into() })
+        .into()
+}
+
+/// Returns the paths that it wrote. If any file is there with other content, it writes none.
+fn write_missing(dir: &Path, files: Vec<NewFile>) -> Result<Vec<PathBuf>> {
+    let mut missing = Vec::new();
+    for file in files {
+        if file.path.symlink_metadata().is_err() {
+            missing.push(file);
+        } else if !std::fs::read(&file.path).is_ok_and(|found| found == file.content.as_bytes()) {
+            let message = format!("{} is already there, with other content", file.path.display());
+            let help = "nothing was written; move it away, or name another folder: `toolkit init DIR`";
+            return Err(bad_input(message, help));
+        }
+    }
+    if dir.is_file() {
         return Err(bad_input(format!("{} is a file", dir.display()), "name a folder"));
     }
-    for (name, content) in &missing {
-        atomic::write(&place(name), content)?;
+    for file in &missing {
+        atomic::write(&file.path, &file.content)?;
     }
-    let written: Vec<_> = missing.iter().map(|(name, _)| place(name)).collect();
-    options.present(&json!({"written": written}), || {
-        let enter = if dir == Path::new(".") { String::new() } else { format!("cd {} && ", dir.display()) };
-        let named = if fitted.is_some() && elsewhere {
-            format!(" --recipe {}", options.recipe.display())
-        } else {
-            String::new()
-        };
-        written.iter().map(|path| format!("wrote {}\n", path.display())).collect::<String>()
-            + &format!("next: {enter}toolkit phase all{named}\n")
-    })
+    Ok(missing.into_iter().map(|file| file.path).collect())
 }

@@ -4,27 +4,28 @@ mod args;
 mod compare;
 mod doctor;
 mod init;
+mod output;
 mod predict;
 mod profile;
+mod read_args;
 mod reference;
 mod registry;
 mod report;
+mod rows;
+mod serve;
 mod staged;
 mod steps;
 
-use std::io::{ErrorKind, Write};
 use std::process::ExitCode;
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use clap::Parser;
-use serde::Serialize;
+use toolkit_runtime::error::{Exit, contain_panic, describe};
+use toolkit_store::log;
 
-use args::{Cli, Command, Options};
-
-use crate::error::{Exit, contain_panic, describe};
-use crate::registry::Registry;
+use crate::phase;
 use crate::runtime::worker;
-use crate::{log, phase, serve};
+use args::{Cli, Command};
 
 /// Runs the `toolkit` command with this process's arguments.
 pub fn main() -> ExitCode {
@@ -41,17 +42,17 @@ pub fn run() -> Exit {
 fn dispatch(Cli { command, options }: Cli) -> Result<Exit> {
     rayon::ThreadPoolBuilder::new().num_threads(options.threads()).build_global()?;
     match command {
-        Command::Phase { phase, scope, manner } => return steps::phase(&options, phase.0, &scope, &manner),
-        Command::Predict { reference, file, top, reading } => {
-            return predict::predict(&options, &reference, &file, top, reading);
+        Command::Phase { phase, scope, run } => return steps::phase(&options, phase.0, &scope, &run),
+        Command::Predict { reference, file, top, read } => {
+            return predict::predict(&options, &reference, &file, top, read.into());
         }
-        Command::Score { reference, file, reading } => predict::score(&options, &reference, &file, reading)?,
+        Command::Score { reference, file, read } => predict::score(&options, &reference, &file, read.into())?,
         Command::Status { scope } => steps::status(&options, &scope)?,
-        Command::Init { dir, data, reading } => init::run(&options, &dir, data.as_deref(), &reading)?,
+        Command::Init { dir, data, read } => init::run(&options, &dir, data.as_deref(), &read.into())?,
         Command::List => staged::list(&options)?,
         Command::Show { reference } => staged::show(&options, &reference)?,
-        Command::Compare { a, b, file, reading } => {
-            compare::compare(&options, [&a, &b], file.as_deref(), reading)?
+        Command::Compare { a, b, file, read } => {
+            compare::compare(&options, &a, &b, file.as_deref(), read.into())?
         }
         Command::Profile { reference, file, load } => {
             profile::profile(&options, &reference, file.as_deref(), &load)?
@@ -66,10 +67,7 @@ fn dispatch(Cli { command, options }: Cli) -> Result<Exit> {
         Command::Retire { reference } => registry::retire(&options, &reference)?,
         Command::Gc { dry_run } => registry::gc(&options, dry_run)?,
         Command::Ledger => registry::ledger(&options)?,
-        Command::Serve { reference, settings } => {
-            let channel = Registry::new(&options.artifacts).held_channel(&reference).ok();
-            serve::run(staged::resolve(&options, &reference)?, channel, settings, options.threads())?;
-        }
+        Command::Serve { reference, server } => serve::run(&options, &reference, &server)?,
         Command::Schema { of } => reference::schema(of)?,
         Command::Completions { shell } => reference::completions(shell)?,
         Command::Man => reference::man()?,
@@ -81,20 +79,4 @@ fn dispatch(Cli { command, options }: Cli) -> Result<Exit> {
         Command::Worker { bundle } => worker::serve(&bundle, options.threads())?,
     }
     Ok(Exit::Done)
-}
-
-/// Returns whether anyone is still reading. A closed pipe is no error.
-fn print(text: &str) -> Result<bool> {
-    let mut stdout = std::io::stdout().lock();
-    match stdout.write_all(text.as_bytes()).and_then(|()| stdout.flush()) {
-        Err(error) if error.kind() == ErrorKind::BrokenPipe => Ok(false),
-        written => written.map(|()| true).context("cannot write to standard output"),
-    }
-}
-
-impl Options {
-    /// Prints a command's result in the form that was asked for.
-    fn present(&self, json: &impl Serialize, text: impl FnOnce() -> String) -> Result<()> {
-        print(&if self.json { serde_json::to_string_pretty(json)? + "\n" } else { text() }).map(drop)
-    }
 }

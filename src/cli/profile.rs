@@ -1,37 +1,60 @@
 //! `profile`: a staged artifact's latency against load.
 
-use std::collections::HashSet;
 use std::path::Path;
 use std::time::Duration;
 
 use anyhow::Result;
 use serde_json::json;
+use toolkit_data::ReadOptions;
+use toolkit_runtime::digest::Digest;
+use toolkit_runtime::error::bad_input;
 
-use super::args::Options;
-use super::predict::judged_rows;
+use super::args::{LoadArgs, Options};
+use super::output::present;
+use super::rows::recipe_rows;
 use super::staged::resolve;
-use crate::data::Reading;
-use crate::error::bad_input;
 use crate::measure::{self, Level, LoadFigures};
-use crate::phase::USUAL_CONCURRENCY;
 use crate::registry::Bundle;
-use crate::store::Digest;
-use crate::table::{self, figure};
+use crate::table::{self, number};
 
-#[derive(clap::Args)]
-pub struct Load {
-    /// Numbers of clients
-    #[arg(long, value_name = "N,...", value_delimiter = ',', default_values_t = USUAL_CONCURRENCY.map(|clients| clients as u16), value_parser = clap::value_parser!(u16).range(1..=1024))]
-    concurrency: Vec<u16>,
-    /// Requests at each level, if there are that many distinct texts
-    #[arg(long, value_name = "N", default_value_t = 200, value_parser = clap::value_parser!(u32).range(1..))]
-    requests: u32,
-    /// The latency p95 within which to report the best throughput
-    #[arg(long, value_name = "MS", default_value_t = 50.0)]
-    budget: f64,
+const HEADING: [&str; 11] = [
+    "clients",
+    "answers/s",
+    "latency p50",
+    "p95",
+    "p99",
+    "TTFT p50",
+    "p95",
+    "prefill tok/s",
+    "decode tok/s",
+    "RSS MiB",
+    "failed",
+];
+
+pub fn profile(options: &Options, reference: &str, file: Option<&Path>, load: &LoadArgs) -> Result<()> {
+    let bundle = resolve(options, reference)?;
+    let texts = match file {
+        Some(file) => file_texts(&bundle, file)?,
+        None => recipe_texts(options, &bundle)?,
+    };
+    let concurrency: Vec<usize> = load.concurrency.iter().copied().map(usize::from).collect();
+    let levels = measure_levels(options, &bundle, texts, load.requests as usize, &concurrency)?;
+    let summary = LoadFigures::of(&levels, load.budget);
+
+    let mut json = json!(summary);
+    json["name"] = json!(bundle.manifest.name);
+    json["latency_budget_ms"] = json!(load.budget);
+    json["levels"] = json!(levels);
+    present(options, &json, || {
+        let mut rows = vec![HEADING.map(String::from).to_vec()];
+        rows.extend(levels.iter().map(table_row));
+        let throughput = number(summary.and_then(|summary| summary.throughput_in_budget), 0);
+        format!("{}\nwithin {} ms at p95: {throughput} answers/s\n", table::render(&rows), load.budget)
+    })
 }
 
-pub fn levels(
+/// Sends up to `requests` distinct texts at each concurrency.
+pub fn measure_levels(
     options: &Options,
     bundle: &Bundle,
     mut texts: Vec<String>,
@@ -40,70 +63,36 @@ pub fn levels(
 ) -> Result<Vec<Level>> {
     bundle.manifest.verify(&bundle.path, Digest::of_file)?;
     texts.sort_by_cached_key(|text| Digest::of(text));
-    let mut seen = HashSet::new();
-    let texts: Vec<&str> =
-        texts.iter().map(String::as_str).filter(|text| seen.insert(*text)).take(requests).collect();
+    texts.dedup();
+    let texts: Vec<&str> = texts.iter().map(String::as_str).take(requests).collect();
     if texts.is_empty() {
         return Err(bad_input("there are no texts to send", "name a file that has rows"));
     }
     measure::profile(&bundle.path, &texts, concurrency, options.threads(), Duration::from_secs(120))
 }
 
-pub fn task_texts(options: &Options, bundle: &Bundle) -> Result<Vec<String>> {
-    Ok(judged_rows(options, bundle, None, Reading::default())?.rows.into_iter().map(|row| row.text).collect())
+pub fn recipe_texts(options: &Options, bundle: &Bundle) -> Result<Vec<String>> {
+    let gold = recipe_rows(options, bundle)?;
+    Ok(gold.rows.into_iter().map(|row| row.text).collect())
 }
 
-pub fn profile(options: &Options, reference: &str, file: Option<&Path>, load: &Load) -> Result<()> {
-    let bundle = resolve(options, reference)?;
-    let read = |file| {
-        Reading::default().like(&bundle.manifest.columns).unlabelled(file)?.map(|row| row.text).collect()
-    };
-    let concurrency: Vec<usize> = load.concurrency.iter().copied().map(usize::from).collect();
-    let levels = levels(
-        options,
-        &bundle,
-        file.map_or_else(|| task_texts(options, &bundle), read)?,
-        load.requests as usize,
-        &concurrency,
-    )?;
-    let figures = LoadFigures::of(&levels, load.budget);
-    let mut json = json!(figures);
-    (json["name"], json["latency_budget_ms"], json["levels"]) =
-        (json!(bundle.manifest.name), json!(load.budget), json!(levels));
-    options.present(&json, || {
-        let heading = [
-            "clients",
-            "answers/s",
-            "latency p50",
-            "p95",
-            "p99",
-            "TTFT p50",
-            "p95",
-            "prefill tok/s",
-            "decode tok/s",
-            "RSS MiB",
-            "failed",
-        ];
-        let row = |level: &Level| {
-            let times =
-                [level.latency_p50, level.latency_p95, level.latency_p99, level.ttft_p50, level.ttft_p95]
-                    .map(|ms| figure(ms, 2));
-            let rates = [level.prefill_tok_s, level.decode_tok_s, level.rss_mib].map(|rate| figure(rate, 0));
-            [
-                &[level.concurrency.to_string(), figure(Some(level.throughput), 0)],
-                &times[..],
-                &rates,
-                &[level.failures.to_string()],
-            ]
-            .concat()
-        };
-        let rows: Vec<_> =
-            [heading.map(String::from).to_vec()].into_iter().chain(levels.iter().map(row)).collect();
-        format!(
-            "{}\nwithin {} ms at p95: {} answers/s\n",
-            table::render(&rows),
-            load.budget,
-            figure(figures.and_then(|figures| figures.throughput_in_budget), 0)
-        )
-    })
+fn file_texts(bundle: &Bundle, file: &Path) -> Result<Vec<String>> {
+    let read_options = ReadOptions::default().like(&bundle.manifest.columns);
+    read_options.unlabelled(file)?.map(|row| row.text).collect()
+}
+
+fn table_row(level: &Level) -> Vec<String> {
+    vec![
+        level.concurrency.to_string(),
+        number(Some(level.throughput), 0),
+        number(level.latency_p50, 2),
+        number(level.latency_p95, 2),
+        number(level.latency_p99, 2),
+        number(level.ttft_p50, 2),
+        number(level.ttft_p95, 2),
+        number(level.prefill_tok_s, 0),
+        number(level.decode_tok_s, 0),
+        number(level.rss_mib, 0),
+        level.failures.to_string(),
+    ]
 }

@@ -3,24 +3,33 @@
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
-use serde_json::json;
+use serde_json::{Value, json};
+use toolkit_runtime::error::bad_input;
+use toolkit_runtime::score::metrics;
+use toolkit_store as store;
 
 use super::args::Options;
-use super::predict;
-use crate::data::Reading;
-use crate::error::bad_input;
-use crate::measure::Duel;
+use super::output::present;
+use super::rows::{predict_rows, recipe_rows};
+use super::staged::locate;
+use crate::measure::PairedComparison;
 use crate::registry::ledger::{self, Event};
 use crate::registry::signature::PublicKey;
 use crate::registry::{Bundle, Checks, Registry, Version};
-use crate::task::metrics;
-use crate::{phase, store, table};
+use crate::{phase, table};
 
 pub fn verify(options: &Options, reference: &str, keys: &[PathBuf]) -> Result<()> {
-    let bundle = Bundle::verify(&super::staged::locate(options, reference)?, &PublicKey::trusted(keys)?)?;
-    let Bundle { path, manifest, evidence } = &bundle;
-    let json = json!({"name": manifest.name, "digest": evidence.digest, "path": path, "signer": evidence.signer, "verified": true});
-    options.present(&json, || format!("{} is as key {} signed it\n", bundle.title(), evidence.signer.short()))
+    let path = locate(options, reference)?;
+    let bundle = Bundle::verify(&path, &PublicKey::trusted(keys)?)?;
+    let signer = &bundle.evidence.signer;
+    let json = json!({
+        "name": bundle.manifest.name,
+        "digest": bundle.evidence.digest,
+        "path": bundle.path,
+        "signer": signer,
+        "verified": true,
+    });
+    present(options, &json, || format!("{} is as key {} signed it\n", bundle.title(), signer.short()))
 }
 
 pub fn promote(
@@ -30,89 +39,90 @@ pub fn promote(
     force: bool,
     keys: &[PathBuf],
 ) -> Result<()> {
-    let (registry, path, threads) =
-        (Registry::new(&options.artifacts), super::staged::locate(options, reference)?, options.threads());
-    let duel = |challenger: &Bundle, holder: &Bundle| {
-        let gold = predict::judged_rows(options, challenger, None, Reading::default())?;
-        let counts = |bundle: &Bundle| {
-            Ok::<_, anyhow::Error>(metrics::counts(
-                &gold.rows,
-                &bundle.load(threads)?.answer_all(&gold.texts())?,
-            ))
-        };
-        Ok(Duel::new(&counts(challenger)?, &counts(holder)?))
-    };
-    let (channel, event) = registry.promote(
-        &path,
-        channel,
-        force,
-        &Checks { trusted: &PublicKey::trusted(keys)?, threads },
-        duel,
-    )?;
-    let (link, holder) = (
-        std::path::absolute(&channel.link)?,
-        channel.holder().map(|holder| holder.to_string()).unwrap_or_default(),
-    );
+    let registry = Registry::new(&options.artifacts);
+    let path = locate(options, reference)?;
+    let trusted = PublicKey::trusted(keys)?;
+    let checks = Checks { trusted: &trusted, threads: options.threads() };
+    let compare = |challenger: &Bundle, holder: &Bundle| compare_on_recipe_rows(options, challenger, holder);
+    let (channel, event) = registry.promote(&path, channel, force, &checks, compare)?;
+
+    let link = std::path::absolute(&channel.link)?;
+    let holder = channel.holder().map(|holder| holder.to_string()).unwrap_or_default();
     let json = json!({"channel": channel.to_string(), "artifact": holder, "path": link, "event": event});
-    options.present(&json, || {
-        format!(
-            "{channel} is {} {holder}; deploy {}\n",
-            if event.is_some() { "now" } else { "already" },
-            link.display()
-        )
-    })
+    let when = if event.is_some() { "now" } else { "already" };
+    present(options, &json, || format!("{channel} is {when} {holder}; deploy {}\n", link.display()))
+}
+
+fn compare_on_recipe_rows(
+    options: &Options,
+    challenger: &Bundle,
+    holder: &Bundle,
+) -> Result<PairedComparison> {
+    let gold = recipe_rows(options, challenger)?;
+    let challenger_counts = metrics::counts(&gold.rows, &predict_rows(options, challenger, &gold)?);
+    let holder_counts = metrics::counts(&gold.rows, &predict_rows(options, holder, &gold)?);
+    Ok(PairedComparison::new(&challenger_counts, &holder_counts))
 }
 
 pub fn rollback(options: &Options, channel: &str, keys: &[PathBuf]) -> Result<()> {
-    let (registry, checks) = (
-        Registry::new(&options.artifacts),
-        Checks { trusted: &PublicKey::trusted(keys)?, threads: options.threads() },
-    );
+    let registry = Registry::new(&options.artifacts);
+    let trusted = PublicKey::trusted(keys)?;
+    let checks = Checks { trusted: &trusted, threads: options.threads() };
     let event = registry.rollback(&registry.held_channel(channel)?, &checks)?;
-    options.present(&event, || format!("{channel} is {} again\n", event.artifact))
+    present(options, &event, || format!("{channel} is {} again\n", event.artifact))
 }
 
 fn staged_version(registry: &Registry, reference: &str) -> Result<Version> {
-    let version = registry
-        .version(reference)?
-        .map_or_else(|| Bundle::open(Path::new(reference)).map(|bundle| Version::of(&bundle)), Ok)?;
-    let help = "only what is staged, or has been promoted here, has a status";
-    registry
-        .path(&version)
-        .exists()
-        .then_some(version)
-        .ok_or_else(|| bad_input(format!("{reference} is not in the registry"), help))
+    let version = match registry.version(reference)? {
+        Some(version) => version,
+        None => Version::of(&Bundle::open(Path::new(reference))?),
+    };
+    if !registry.path(&version).exists() {
+        let help = "only what is staged, or has been promoted here, has a status";
+        return Err(bad_input(format!("{reference} is not in the registry"), help));
+    }
+    Ok(version)
 }
 
 pub fn protect(options: &Options, reference: &str, on: bool) -> Result<()> {
     let registry = Registry::new(&options.artifacts);
-    let event = registry.protect(&staged_version(&registry, reference)?, on)?;
-    options.present(&event, || {
-        format!("{} is {}protected\n", event.artifact, if on { "" } else { "no longer " })
-    })
+    let version = staged_version(&registry, reference)?;
+    let event = registry.protect(&version, on)?;
+    let state = if on { "protected" } else { "no longer protected" };
+    present(options, &event, || format!("{} is {state}\n", event.artifact))
 }
 
 pub fn retire(options: &Options, reference: &str) -> Result<()> {
     let registry = Registry::new(&options.artifacts);
     let version = staged_version(&registry, reference)?;
     let event = registry.retire(&version)?;
-    options.present(&event, || format!("{version} is inactive; `toolkit gc` frees its files\n"))
+    present(options, &event, || format!("{version} is inactive; `toolkit gc` frees its files\n"))
 }
 
 pub fn gc(options: &Options, dry_run: bool) -> Result<()> {
     let swept = Registry::new(&options.artifacts).gc(dry_run, phase::old_work)?;
-    let (mib, retired) = (store::mib(swept.bytes), swept.retired.iter());
+    let mib = store::mib(swept.bytes);
+    let retired: Vec<Value> = swept
+        .retired
+        .iter()
+        .map(|(version, reason)| json!({"artifact": version.to_string(), "reason": reason}))
+        .collect();
+    let torn_down: Vec<String> = swept.torn_down.iter().map(Version::to_string).collect();
     let json = json!({
         "dry_run": dry_run,
-        "retired": Vec::from_iter(retired.clone().map(|(one, why)| json!({"artifact": one.to_string(), "reason": why}))),
-        "torn_down": Vec::from_iter(swept.torn_down.iter().map(Version::to_string)),
+        "retired": retired,
+        "torn_down": torn_down,
         "old_work": swept.old_work,
         "freed_MiB": mib,
     });
-    options.present(&json, || {
-        let lines = retired.map(|(version, why)| format!("retire {version}, {why}\n"));
-        let lines: String =
-            lines.chain(swept.torn_down.iter().map(|one| format!("tear down {one}\n"))).collect();
+    present(options, &json, || {
+        let mut lines = String::new();
+        for (version, reason) in &swept.retired {
+            lines += &format!("retire {version}, {reason}\n");
+        }
+        for version in &swept.torn_down {
+            lines += &format!("tear down {version}\n");
+        }
         let freed = if dry_run { "would free" } else { "freed" };
         format!("{lines}{freed} {mib:.1} MiB, with {} old results of steps\n", swept.old_work.len())
     })
@@ -120,16 +130,21 @@ pub fn gc(options: &Options, dry_run: bool) -> Result<()> {
 
 pub fn ledger(options: &Options) -> Result<()> {
     let events = ledger::read(&options.artifacts)?;
-    let row = |event: &Event| {
-        let Event { time, user, action, artifact, channel, forced, reason, .. } = event.clone();
-        vec![
-            time,
-            user,
-            action + if forced { " --force" } else { "" },
-            artifact,
-            channel.unwrap_or_default(),
-            reason.unwrap_or_default(),
-        ]
-    };
-    options.present(&events, || table::render(&events.iter().map(row).collect::<Vec<_>>()))
+    present(options, &events, || {
+        let rows: Vec<_> = events.iter().map(ledger_row).collect();
+        table::render(&rows)
+    })
+}
+
+fn ledger_row(event: &Event) -> Vec<String> {
+    let Event { time, user, action, artifact, channel, forced, reason, .. } = event.clone();
+    let flag = if forced { " --force" } else { "" };
+    vec![
+        time,
+        user,
+        format!("{action}{flag}"),
+        artifact,
+        channel.unwrap_or_default(),
+        reason.unwrap_or_default(),
+    ]
 }

@@ -1,32 +1,36 @@
-//! `list` and `show`.
+//! What is staged: the bundle that a reference stands for, `list` and `show`.
 
 use std::path::PathBuf;
 
 use anyhow::Result;
 use serde_json::json;
+use toolkit_store::log;
 
 use super::args::Options;
+use super::output::present;
 use crate::recipe::Recipe;
 use crate::registry::{Bundle, Entry, Registry};
-use crate::{log, table};
+use crate::table;
 
 /// The folder that a reference stands for, with a warning if it is a bare name and the recipe has moved on.
 pub fn locate(options: &Options, reference: &str) -> Result<PathBuf> {
     let registry = Registry::new(&options.artifacts);
     let Some(version) = registry.version(reference)? else { return Ok(reference.into()) };
-    if reference == version.name
-        && let (Some(selection), Ok(recipe)) =
-            (registry.selection(reference), Recipe::load(&options.recipe, &[]))
-        && recipe.artifacts().any(|artifact| {
-            artifact.to_string() == reference && artifact.settings_digest() != selection.settings
-        })
-    {
+    if reference == version.name && recipe_has_changed(options, &registry, reference) {
         log::warn(format_args!(
             "{} has changed since {reference} was staged; `toolkit status` says how",
             options.recipe.display()
         ));
     }
     registry.whole(&version)
+}
+
+fn recipe_has_changed(options: &Options, registry: &Registry, name: &str) -> bool {
+    let Some(selection) = registry.selection(name) else { return false };
+    let Ok(recipe) = Recipe::load(&options.recipe, &[]) else { return false };
+    recipe
+        .artifacts()
+        .any(|artifact| artifact.to_string() == name && !artifact.has_settings(&selection.settings))
 }
 
 pub fn resolve(options: &Options, reference: &str) -> Result<Bundle> {
@@ -41,55 +45,62 @@ pub fn list(options: &Options) -> Result<()> {
             options.artifacts.display()
         ));
     }
-    let of_task =
-        |entries: &[Entry]| format!("{}\n{}", entries[0].task, table::render(&Entry::table(entries)));
-    options.present(&entries, || {
-        entries.chunk_by(|a, b| a.task == b.task).map(of_task).collect::<Vec<_>>().join("\n")
+    present(options, &entries, || {
+        let tables: Vec<String> = entries.chunk_by(|a, b| a.task == b.task).map(task_table).collect();
+        tables.join("\n")
     })
 }
 
-/// A version that has been torn down still has its evidence.
+fn task_table(entries: &[Entry]) -> String {
+    format!("{}\n{}", entries[0].task, table::render(&Entry::table(entries)))
+}
+
 pub fn show(options: &Options, reference: &str) -> Result<()> {
     let registry = Registry::new(&options.artifacts);
-    let bundle = resolve(options, reference)
-        .or_else(|error| Bundle::open(&registry.path(&registry.version(reference)?.ok_or(error)?)))?;
-    let mut object = json!(
-        registry.leaderboard(Some(&bundle)).iter().find(|entry| entry.digest == bundle.evidence.digest)
-    );
-    let Bundle { path, manifest, evidence } = bundle;
-    object["evidence"] = json!(evidence);
-    options.present(&object, || {
-        let (origin, host) = (&manifest.origin, &evidence.host);
-        let mut facts = vec![
-            ["artifact".into(), format!("{}@{}", manifest.name, evidence.digest)],
-            ["path".into(), path.display().to_string()],
-            ["base".into(), format!("{}@{}, layers {:?}", origin.base, origin.base_revision, origin.layers)],
-            [
-                "measured".into(),
-                format!(
-                    "{} in {} on {}, {} threads",
-                    evidence.created, evidence.runtime, host.cpu, host.threads
-                ),
-            ],
-        ];
-        let scores = evidence.metrics.all();
-        facts.extend(
-            scores.map(|one| {
-                [one.title(&evidence.judged_on), format!("{}; drop {:.4}", one.metrics, one.drop)]
-            }),
-        );
-        facts.extend(evidence.sets.iter().map(|(set, metrics)| {
-            [set.clone(), format!("{metrics}; standard error {:.4}", metrics.standard_error)]
-        }));
-        facts.push(["calibration".into(), evidence.calibration.to_string()]);
-        facts.extend(evidence.gates.iter().map(|verdict| {
-            [if verdict.passed { "gate passed" } else { "advice" }.into(), verdict.to_string()]
-        }));
-        let facts: Vec<Vec<String>> = facts.into_iter().map(Vec::from).collect();
-        format!(
-            "{}\n{}",
-            table::render(&facts),
-            table::render(&evidence.metrics.first.metrics.per_label_rows())
-        )
+    let bundle = match resolve(options, reference) {
+        Ok(bundle) => bundle,
+        // A version that has been torn down still has its evidence.
+        Err(error) => {
+            let version = registry.version(reference)?.ok_or(error)?;
+            Bundle::open(&registry.path(&version))?
+        }
+    };
+    let entries = registry.leaderboard(Some(&bundle));
+    let entry = entries.iter().find(|entry| entry.digest == bundle.evidence.digest);
+    let mut json = json!(entry);
+    json["evidence"] = json!(bundle.evidence);
+    present(options, &json, || {
+        let per_label = bundle.evidence.metrics.first.metrics.per_label_rows();
+        format!("{}\n{}", table::render(&evidence_rows(&bundle)), table::render(&per_label))
     })
+}
+
+fn evidence_rows(bundle: &Bundle) -> Vec<Vec<String>> {
+    let Bundle { path, manifest, evidence } = bundle;
+    let origin = &manifest.origin;
+    let host = &evidence.host;
+    let base = format!("{}@{}, layers {:?}", origin.base, origin.base_revision, origin.layers);
+    let measured =
+        format!("{} in {} on {}, {} threads", evidence.created, evidence.runtime, host.cpu, host.threads);
+    let mut rows: Vec<Vec<String>> = vec![
+        vec!["artifact".into(), format!("{}@{}", manifest.name, evidence.digest)],
+        vec!["path".into(), path.display().to_string()],
+        vec!["base".into(), base],
+        vec!["measured".into(), measured],
+    ];
+    for scored in evidence.metrics.all() {
+        rows.push(vec![
+            scored.title(&evidence.judged_on),
+            format!("{}; drop {:.4}", scored.metrics, scored.drop),
+        ]);
+    }
+    for (set, metrics) in &evidence.sets {
+        rows.push(vec![set.clone(), format!("{metrics}; standard error {:.4}", metrics.standard_error)]);
+    }
+    rows.push(vec!["calibration".into(), evidence.benchmark.to_string()]);
+    for gate in &evidence.gates {
+        let title = if gate.passed { "gate passed" } else { "advice" };
+        rows.push(vec![title.into(), gate.to_string()]);
+    }
+    rows
 }

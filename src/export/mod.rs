@@ -1,96 +1,89 @@
 //! A trained model to the files that a runtime loads.
 
 pub mod gguf;
-mod harm;
-mod manifest;
-pub mod onnx;
+mod onnx;
+mod quant_error;
 mod quantize;
+mod scheme;
+mod separate_head;
 
 use std::path::Path;
 
 use anyhow::Result;
+use toolkit_runtime::choices::Export;
+use toolkit_runtime::manifest::SeparateHead;
+use toolkit_runtime::model::trained::Model;
+use toolkit_store::atomic;
 
-pub use harm::Harm;
-pub use manifest::{Manifest, Origin, SeparateHead};
-
-use crate::model::{Architecture, Model, Output, Part, Pooling, Role};
-use crate::recipe::{Artifact, Export};
-use crate::store::atomic;
 use gguf::Storage;
-use onnx::{Precision, Repairs};
+use onnx::Precision;
+pub use quant_error::QuantError;
+pub use scheme::QuantOverrides;
 
-pub const HEAD_FILE: &str = "head.safetensors";
+pub struct ExportOptions<'a> {
+    pub export: Export,
+    /// A GGUF file's `general.basename`.
+    pub model_name: &'a str,
+    /// Keeps int8 weights within ±64, for x86 without VNNI.
+    pub reduce_range: bool,
+    /// The most tokens in one sequence.
+    pub context: usize,
+}
 
 /// Where each ecosystem's loaders look for the model.
 pub fn model_file(export: Export) -> String {
-    match export {
-        Export::OnnxInt8 => "onnx/model_quantized.onnx".into(),
-        Export::OnnxF32 => "onnx/model.onnx".into(),
-        Export::Safetensors => Model::WEIGHTS.into(),
-        gguf => format!("{gguf}.gguf").replacen("gguf", "model", 1),
-    }
+    let file = match export {
+        Export::OnnxInt8 => "onnx/model_quantized.onnx",
+        Export::OnnxF32 => "onnx/model.onnx",
+        Export::GgufQ8 => "model-q8_0.gguf",
+        Export::GgufF16 => "model-f16.gguf",
+        Export::GgufBf16 => "model-bf16.gguf",
+        Export::GgufQ4 => "model-q4_k_m.gguf",
+        Export::Safetensors => Model::WEIGHTS,
+    };
+    file.into()
 }
 
 /// Writes the model file into `folder`, with the tokenizer and config files of `trained` beside it.
 pub fn write(
-    artifact: &Artifact,
+    options: &ExportOptions,
     model: &Model,
     trained: &Path,
-    context: usize,
-    repairs: &Repairs,
+    overrides: &QuantOverrides,
     folder: &Path,
 ) -> Result<Option<SeparateHead>> {
-    for name in Model::COMPANIONS.into_iter().filter(|name| trained.join(name).exists()) {
-        atomic::copy(&trained.join(name), &folder.join(name))?;
+    for name in Model::COMPANIONS {
+        let companion = trained.join(name);
+        if companion.exists() {
+            atomic::copy(&companion, &folder.join(name))?;
+        }
     }
-    let (path, shape) = (folder.join(model_file(artifact.export)), &model.architecture);
-    let int8 = || Precision::Int8 { reduce_range: artifact.reduce_range(), repairs: repairs.clone() };
-    let storage = match artifact.export {
-        Export::OnnxInt8 => return onnx::write(model, int8(), &path).map(|()| None),
-        Export::OnnxF32 => return onnx::write(model, Precision::F32, &path).map(|()| None),
-        Export::Safetensors => return atomic::copy(&trained.join(Model::WEIGHTS), &path).map(|()| None),
-        Export::GgufQ8 => Storage::Q8,
-        Export::GgufF16 => Storage::F16,
-        Export::GgufBf16 => Storage::Bf16,
-        Export::GgufQ4 => Storage::Q4K,
-    };
-    gguf::write(model, artifact.model_name, context, storage, &path)?;
-    if shape.output == Output::Tokens {
-        return Ok(None);
+    let path = folder.join(model_file(options.export));
+    match options.export {
+        Export::OnnxInt8 => {
+            let precision = Precision::Int8 { reduce_range: options.reduce_range, overrides };
+            onnx::write(model, precision, &path)?;
+        }
+        Export::OnnxF32 => onnx::write(model, Precision::F32, &path)?,
+        Export::Safetensors => atomic::copy(&trained.join(Model::WEIGHTS), &path)?,
+        Export::GgufQ8 => return write_gguf(options, model, Storage::Q8, folder),
+        Export::GgufF16 => return write_gguf(options, model, Storage::F16, folder),
+        Export::GgufBf16 => return write_gguf(options, model, Storage::Bf16, folder),
+        Export::GgufQ4 => return write_gguf(options, model, Storage::Q4K, folder),
     }
-    model.write_slots(&folder.join(HEAD_FILE), shape.classifier_slots())?;
-    Ok(Some(SeparateHead { file: HEAD_FILE.into(), steps: head_steps(shape) }))
+    Ok(None)
 }
 
-/// llama.cpp has no tag head, and label heads for only some families and in only some forms.
-fn head_steps(shape: &Architecture) -> Vec<String> {
-    let state = match (&shape.output, shape.pooling) {
-        (Output::Tags(_), _) => "each token's hidden state",
-        (_, Pooling::First) => "the first token's hidden state",
-        (_, Pooling::Last) => "the last token's hidden state",
-        (_, Pooling::Mean) => "the mean of the tokens' hidden states",
-    };
-    let name = |slot| shape.stored(slot).remove(0).0;
-    let linear = |part: Part| {
-        let bias = part.slot().with(Role::Bias);
-        format!(
-            "x @ {}.T{}",
-            name(part.slot()),
-            if shape.has(bias) { format!(" + {}", name(bias)) } else { String::new() }
-        )
-    };
-    let mut steps =
-        vec![format!("x = {state}, from llama.cpp with embeddings on, no pooling and no normalization")];
-    if shape.has(Part::Dense.slot()) {
-        steps.push(format!(
-            "x = {}({})",
-            format!("{:?}", shape.family.dense_activation).to_lowercase(),
-            linear(Part::Dense)
-        ));
+fn write_gguf(
+    options: &ExportOptions,
+    model: &Model,
+    storage: Storage,
+    folder: &Path,
+) -> Result<Option<SeparateHead>> {
+    let path = folder.join(model_file(options.export));
+    gguf::write(model, options.model_name, options.context, storage, &path)?;
+    if model.architecture.output.generates() {
+        return Ok(None);
     }
-    if shape.has(Part::DenseNorm.slot()) {
-        steps.push(format!("x = layer_norm(x, eps={:e}) * {}", shape.norm_eps, name(Part::DenseNorm.slot())));
-    }
-    steps.push(format!("logits = {}", linear(Part::Head)));
-    steps
+    separate_head::write(model, folder).map(Some)
 }

@@ -2,12 +2,13 @@
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
-
-use crate::data::{Answer, Line, Row};
-use crate::task::Reply;
+use toolkit_runtime::prediction::Prediction;
+use toolkit_runtime::row::{Answer, Line, Row};
 
 const ROWS_KEPT: usize = 25;
 const CHARACTERS_KEPT: usize = 400;
+/// The edit distance takes quadratic time.
+const CHARACTERS_COMPARED: usize = 4000;
 
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Drift {
@@ -32,36 +33,53 @@ pub struct Difference {
 }
 
 /// What a generator wrote, or another head's answer as text.
-fn output(reply: &Reply, text: &str) -> String {
-    match reply.given() {
-        _ if !reply.output.is_empty() && !reply.abstained => reply.output.clone(),
+fn output(prediction: &Prediction, text: &str) -> String {
+    if !prediction.output.is_empty() && !prediction.abstained {
+        return prediction.output.clone();
+    }
+    match prediction.given() {
         Some(Answer::Label(label)) => label.clone(),
         Some(answer) => answer.to_json(text).to_string(),
         None => String::new(),
     }
 }
 
+fn prefix(text: &str, characters: usize) -> String {
+    text.chars().take(characters).collect()
+}
+
+fn edit_distance(a: &str, b: &str) -> f64 {
+    1.0 - strsim::normalized_levenshtein(&prefix(a, CHARACTERS_COMPARED), &prefix(b, CHARACTERS_COMPARED))
+}
+
+impl Difference {
+    fn new(row: &Row, trained: &str, exported: &str) -> Self {
+        Self {
+            line: row.line.clone(),
+            first_difference: trained.chars().zip(exported.chars()).take_while(|(a, b)| a == b).count(),
+            text: Some(prefix(&row.text, CHARACTERS_KEPT)),
+            trained: Some(prefix(trained, CHARACTERS_KEPT)),
+            exported: Some(prefix(exported, CHARACTERS_KEPT)),
+        }
+    }
+}
+
 impl Drift {
-    pub fn new(rows: &[Row], trained: &[Reply], exported: &[Reply]) -> Self {
-        let (mut distance, mut differing, mut kept) = (0.0, 0, Vec::new());
+    pub fn new(rows: &[Row], trained: &[Prediction], exported: &[Prediction]) -> Self {
+        let mut distance = 0.0;
+        let mut differing = 0;
+        let mut kept = Vec::new();
         for (row, (trained, exported)) in rows.iter().zip(trained.iter().zip(exported)) {
-            let [trained, exported] = [trained, exported].map(|reply| output(reply, &row.text));
+            let trained = output(trained, &row.text);
+            let exported = output(exported, &row.text);
             if trained == exported {
                 continue;
             }
-            let start = |text: &str, length| text.chars().take(length).collect::<String>();
-            distance += 1.0 - strsim::normalized_levenshtein(&start(&trained, 4000), &start(&exported, 4000));
+            distance += edit_distance(&trained, &exported);
             differing += 1;
-            let first_difference = trained.chars().zip(exported.chars()).take_while(|(a, b)| a == b).count();
-            let [text, trained, exported] =
-                [&row.text, &trained, &exported].map(|text| Some(start(text, CHARACTERS_KEPT)));
-            kept.extend((differing <= ROWS_KEPT).then(|| Difference {
-                line: row.line.clone(),
-                first_difference,
-                text,
-                trained,
-                exported,
-            }));
+            if kept.len() < ROWS_KEPT {
+                kept.push(Difference::new(row, &trained, &exported));
+            }
         }
         let count = rows.len().max(1) as f64;
         Self {
@@ -73,7 +91,11 @@ impl Drift {
     }
 
     pub fn leave_out_texts(&mut self) {
-        self.rows.iter_mut().for_each(|row| (row.text, row.trained, row.exported) = (None, None, None));
+        for row in &mut self.rows {
+            row.text = None;
+            row.trained = None;
+            row.exported = None;
+        }
     }
 }
 
@@ -83,14 +105,18 @@ mod tests {
 
     #[test]
     fn drift_names_the_first_differing_character() {
-        let reply = |label: &str| Reply::from(Some(Answer::Label(label.into())));
+        let prediction =
+            |label: &str| Prediction { answer: Some(Answer::Label(label.into())), ..Prediction::default() };
         let rows = [3, 4].map(|line| Row {
             line: Line::Number(line),
             text: "t".into(),
             answer: Answer::Label("x".into()),
         });
-        let drift = Drift::new(&rows, &["same", "éabc"].map(reply), &["same", "éaXc"].map(reply));
-        assert_eq!((drift.exact_match, drift.similarity, drift.rows.len()), (0.5, 0.875, 1));
-        assert_eq!((&drift.rows[0].line, drift.rows[0].first_difference), (&Line::Number(4), 2));
+        let drift = Drift::new(&rows, &["same", "éabc"].map(prediction), &["same", "éaXc"].map(prediction));
+        assert_eq!(drift.exact_match, 0.5);
+        assert_eq!(drift.similarity, 0.875);
+        assert_eq!(drift.rows.len(), 1);
+        assert_eq!(drift.rows[0].line, Line::Number(4));
+        assert_eq!(drift.rows[0].first_difference, 2);
     }
 }

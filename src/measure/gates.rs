@@ -1,23 +1,26 @@
-//! Figures held against limits. A figure that is missing or NaN fails.
+//! Metrics held against limits. A metric that is missing or NaN fails.
 
 use std::fmt;
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
-use serde_json::json;
+use toolkit_runtime::choices::PromptFormat;
+use toolkit_runtime::score::metrics::Metrics;
 
-use super::{Calibration, Quality, Scored};
-use crate::recipe::{Format, Gates, Limit, QUALITY_FIGURES};
-use crate::task::metrics::Metrics;
+use super::benchmark::Benchmark;
+use super::quality::{Quality, Scored, score};
+use crate::recipe::{Gates, Limit, Metric};
 
 const DEFAULT_DROP: f64 = 0.01;
 pub const SIGNIFICANCE: f64 = 0.05;
 
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
-pub struct Verdict {
+#[schemars(rename = "Verdict")]
+pub struct GateResult {
+    // A metric's name, or `SET.METRIC`. Evidence from a later release may name a metric that this one lacks.
     pub gate: String,
     /// A generator's, for a quality figure.
-    pub format: Option<Format>,
+    pub format: Option<PromptFormat>,
     pub value: Option<f64>,
     #[serde(flatten)]
     pub limit: Limit,
@@ -30,117 +33,154 @@ pub struct Verdict {
     pub advisory: bool,
 }
 
-impl Verdict {
-    fn new(gate: &str, format: Option<Format>, value: Option<f64>, limit: Limit) -> Self {
-        let within =
-            |value: f64| limit.min.is_none_or(|min| value >= min) && limit.max.is_none_or(|max| value <= max);
-        Self {
-            gate: gate.into(),
-            format,
-            value,
-            limit,
-            p: None,
-            advisory: false,
-            passed: value.is_some_and(within),
-        }
+impl GateResult {
+    fn new(metric: Metric, format: Option<PromptFormat>, value: Option<f64>, limit: Limit) -> Self {
+        // JSON has no NaN or infinity, so the evidence could not hold them.
+        let value = value.filter(|value| value.is_finite());
+        let passed = value.is_some_and(|value| limit.allows(value));
+        Self { gate: metric.to_string(), format, value, limit, p: None, passed, advisory: false }
+    }
+
+    /// Nothing for a further set's gate.
+    pub fn metric(&self) -> Option<Metric> {
+        self.gate.parse().ok()
     }
 }
 
-fn at_most(max: f64) -> Limit {
-    Limit { min: None, max: Some(max) }
-}
-
-pub fn judge_drop(written: &Gates, scored: &Scored) -> Verdict {
-    let exact = |limit| Verdict::new("drop", scored.format, Some(scored.drop), limit);
-    written.get("drop").copied().map(exact).unwrap_or_else(|| {
-        let (exact, noise) =
-            (exact(at_most(DEFAULT_DROP)), scored.drop.is_finite() && scored.drop_p >= SIGNIFICANCE);
-        Verdict { p: Some(scored.drop_p), passed: exact.passed || noise, ..exact }
-    })
+pub fn judge_drop(written: &Gates, scored: &Scored) -> GateResult {
+    if let Some(limit) = written.get(&Metric::Drop) {
+        return GateResult::new(Metric::Drop, scored.format, Some(scored.drop), *limit);
+    }
+    let exact = GateResult::new(Metric::Drop, scored.format, Some(scored.drop), Limit::at_most(DEFAULT_DROP));
+    let within_noise = scored.drop.is_finite() && scored.drop_p >= SIGNIFICANCE;
+    GateResult { p: Some(scored.drop_p), passed: exact.passed || within_noise, ..exact }
 }
 
 /// The gates on speed, memory and size.
-pub fn judge_calibration(written: &Gates, calibration: &Calibration) -> Vec<Verdict> {
-    let (mut gates, figures) = (written.clone(), json!(calibration));
-    gates.entry("failures".into()).or_insert(at_most(0.0));
-    gates.retain(|gate, _| !QUALITY_FIGURES.contains(&gate.as_str()));
-    gates.iter().map(|(gate, limit)| Verdict::new(gate, None, figures[gate].as_f64(), *limit)).collect()
-}
-
-/// A further set's gates, named `SET.FIGURE`.
-pub fn judge_set(set: &str, written: &Gates, metrics: Option<&Metrics>) -> Vec<Verdict> {
-    written
-        .iter()
-        .map(|(gate, limit)| {
-            Verdict::new(&format!("{set}.{gate}"), None, json!(metrics)[gate].as_f64(), *limit)
-        })
+pub fn judge_benchmark(written: &Gates, benchmark: &Benchmark) -> Vec<GateResult> {
+    let mut gates = written.clone();
+    gates.entry(Metric::Failures).or_insert(Limit::at_most(0.0));
+    gates.retain(|metric, _| !metric.is_quality());
+    gates
+        .into_iter()
+        .map(|(metric, limit)| GateResult::new(metric, None, benchmark.get(metric), limit))
         .collect()
 }
 
-pub fn judge(written: &Gates, quality: &Quality, calibration: &Calibration) -> Vec<Verdict> {
-    let mut verdicts = Vec::new();
-    for (gate, limit) in
-        written.iter().filter(|(gate, _)| QUALITY_FIGURES.contains(&gate.as_str()) && *gate != "drop")
-    {
-        verdicts.extend(
-            quality.gated().map(|one| Verdict::new(gate, one.format, json!(one)[gate].as_f64(), *limit)),
-        );
+/// A further set's gates, named `SET.METRIC`.
+pub fn judge_set(set: &str, written: &Gates, metrics: Option<&Metrics>) -> Vec<GateResult> {
+    let mut results = Vec::new();
+    for (&metric, &limit) in written {
+        let value = metrics.and_then(|metrics| score(metrics, metric));
+        let result = GateResult::new(metric, None, value, limit);
+        results.push(GateResult { gate: format!("{set}.{metric}"), ..result });
     }
-    verdicts.extend(quality.gated().map(|one| judge_drop(written, one)));
-    verdicts.extend(judge_calibration(written, calibration));
-    verdicts
+    results
 }
 
-impl fmt::Display for Verdict {
+pub fn judge(written: &Gates, quality: &Quality, benchmark: &Benchmark) -> Vec<GateResult> {
+    let mut results = Vec::new();
+    for (&metric, &limit) in written {
+        if metric.is_quality() && metric != Metric::Drop {
+            for scored in quality.gated() {
+                results.push(GateResult::new(metric, scored.format, scored.get(metric), limit));
+            }
+        }
+    }
+    results.extend(quality.gated().map(|scored| judge_drop(written, scored)));
+    results.extend(judge_benchmark(written, benchmark));
+    results
+}
+
+/// Short, unless rounding would put the value on the other side of its limit.
+fn shortened(value: f64, limit: Limit) -> f64 {
+    let short = (value * 1e4).round() / 1e4;
+    if limit.allows(short) == limit.allows(value) { short } else { value }
+}
+
+impl fmt::Display for GateResult {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let bounds = [("min", self.limit.min), ("max", self.limit.max)];
-        let bounds: Vec<String> =
-            bounds.iter().filter_map(|(word, bound)| Some(format!("{word} {}", (*bound)?))).collect();
-        // Short, unless rounding would put the figure on the other side of its limit.
-        let shown = self.value.map_or("not measured".into(), |value| {
-            let short = (value * 1e4).round() / 1e4;
-            let passes = |value| Self::new("", None, Some(value), self.limit).passed;
-            if passes(short) == passes(value) { short } else { value }.to_string()
-        });
-        let format = self.format.map(|format| format!(" ({format})")).unwrap_or_default();
-        write!(f, "{}{format} is {shown}, {}", self.gate, bounds.join(", "))?;
-        self.p.map_or(Ok(()), |p| write!(f, " unless within noise (p = {p:.3})"))
+        write!(f, "{}", self.gate)?;
+        if let Some(format) = self.format {
+            write!(f, " ({format})")?;
+        }
+        match self.value {
+            Some(value) => write!(f, " is {}", shortened(value, self.limit))?,
+            None => write!(f, " is not measured")?,
+        }
+        if let Some(min) = self.limit.min {
+            write!(f, ", min {min}")?;
+        }
+        if let Some(max) = self.limit.max {
+            write!(f, ", max {max}")?;
+        }
+        if let Some(p) = self.p {
+            write!(f, " unless within noise (p = {p:.3})")?;
+        }
+        Ok(())
     }
 }
 
 #[cfg(test)]
 mod tests {
+    use serde_json::{Map, Value, json};
+    use toolkit_runtime::choices::Decoding;
+    use toolkit_runtime::prediction::Prediction;
+    use toolkit_runtime::row::{Answer, Line, Row};
+    use toolkit_runtime::score::metrics::Gold;
+
     use super::*;
-    use crate::data::{Answer, Row};
-    use crate::recipe::{CALIBRATION_FIGURES, Decoding};
-    use crate::task::Reply;
-    use crate::task::metrics::Gold;
 
     /// 100 rows, all right in the trained model and in the export's raw format; `lost` are wrong in its chat format.
-    fn failures(gates: &str, lost: usize) -> Vec<String> {
+    fn quality(lost: usize) -> Quality {
         let right = Answer::Label("a".into());
-        let rows =
-            vec![Row { line: crate::data::Line::Number(1), text: String::new(), answer: right.clone() }; 100];
-        let (gold, trained) = (Gold::new(rows.clone(), &rows, 0), vec![Reply::from(Some(right)); 100]);
+        let rows = vec![Row { line: Line::Number(1), text: String::new(), answer: right.clone() }; 100];
+        let gold = Gold::new(rows.clone(), &rows, 0);
+        let trained = vec![Prediction { answer: Some(right), ..Prediction::default() }; 100];
         let formats = vec![
-            Scored::new(Some((Format::Raw, Decoding::Free)), &gold, &trained, &trained),
-            Scored::new(Some((Format::Chat, Decoding::Free)), &gold, &trained, &trained[lost..]),
-            Scored::new(Some((Format::Chat, Decoding::Constrained)), &gold, &trained, &[]),
+            Scored::new(Some((PromptFormat::Raw, Decoding::Free)), &gold, &trained, &trained),
+            Scored::new(Some((PromptFormat::Chat, Decoding::Free)), &gold, &trained, &trained[lost..]),
+            Scored::new(Some((PromptFormat::Chat, Decoding::Constrained)), &gold, &trained, &[]),
         ];
-        let calibration = Calibration { cold_ms: Some(f64::NAN), ..Calibration::default() };
-        let (quality, measured) = (Quality::of(formats).unwrap(), json!(calibration));
-        assert!(
-            QUALITY_FIGURES
-                .iter()
-                .all(|key| json!(quality)[key].is_number() || ["micro_f1", "ece"].contains(key))
-        );
-        assert!(CALIBRATION_FIGURES.iter().all(|key| measured.get(key).is_some()));
-        let verdicts = judge(&toml::from_str(gates).unwrap(), &quality, &calibration);
-        verdicts.iter().filter(|verdict| !verdict.passed).map(Verdict::to_string).collect()
+        Quality::of(formats).unwrap()
+    }
+
+    fn failures(gates: &str, lost: usize) -> Vec<String> {
+        let gates: Gates = toml::from_str(gates).unwrap();
+        let benchmark = Benchmark { cold_ms: Some(f64::NAN), ..Benchmark::default() };
+        let results = judge(&gates, &quality(lost), &benchmark);
+        results.iter().filter(|result| !result.passed).map(GateResult::to_string).collect()
     }
 
     #[test]
-    fn rule_3_a_missing_or_nan_figure_fails() {
+    fn a_label_task_has_every_quality_metric_that_applies_to_it() {
+        let quality = quality(0);
+        for metric in Metric::all().filter(|metric| metric.is_quality()) {
+            let applies = ![Metric::MicroF1, Metric::Ece].contains(&metric);
+            assert_eq!(quality.first.get(metric).is_some(), applies, "{metric}");
+        }
+    }
+
+    #[test]
+    fn a_gate_reads_the_value_that_the_evidence_holds_under_its_name() {
+        let mut evidence = Map::new();
+        for (number, metric) in Metric::all().enumerate() {
+            evidence.insert(metric.to_string(), json!(number));
+        }
+        evidence.insert("artifact".into(), json!("tiny"));
+        evidence.insert("per_label".into(), json!({}));
+        let evidence = Value::Object(evidence);
+        let scored: Scored = serde_json::from_value(evidence.clone()).unwrap();
+        let benchmark: Benchmark = serde_json::from_value(evidence).unwrap();
+
+        for (number, metric) in Metric::all().enumerate() {
+            let value = if metric.is_quality() { scored.get(metric) } else { benchmark.get(metric) };
+            assert_eq!(value, Some(number as f64), "{metric}");
+        }
+    }
+
+    #[test]
+    fn rule_3_a_missing_or_nan_metric_fails() {
         let expected = ["cold_ms is not measured, max 9", "tok_s is not measured, min 0"];
         assert_eq!(failures("tok_s = { min = 0 }\ncold_ms = { max = 9 }", 0), expected);
     }

@@ -6,9 +6,11 @@ use std::time::Duration;
 use anyhow::Result;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
+use toolkit_runtime::choices::Decoding;
+use toolkit_runtime::manifest::Manifest;
 
-use super::calibration::{Outcome, decoding_speed, percentile};
-use crate::export::Manifest;
+use super::timing::{Outcome, decoding_speed, percentile};
+use crate::recipe::Metric;
 use crate::runtime::worker::Worker;
 
 /// Times are in milliseconds, and include the wait in the queue.
@@ -56,38 +58,59 @@ pub fn profile(
     threads: usize,
     timeout: Duration,
 ) -> Result<Vec<Level>> {
-    let decoding = Manifest::read(bundle)?.way().decoding;
-    let level = |&concurrency: &usize| {
-        let mut worker = Worker::spawn(bundle, threads, timeout * texts.len().clamp(1, 100) as u32)?;
-        let (timed, seconds) = worker.under_load(texts, concurrency)?;
-        let outcomes: Vec<Outcome> =
-            timed.iter().map(|(reply, queue_ms)| Outcome::new(reply, *queue_ms, decoding)).collect();
-        let answered = || outcomes.iter().filter(|outcome| outcome.error.is_none());
-        let figure = |of: fn(&Outcome) -> Option<f64>, percent| {
-            percentile(&answered().filter_map(of).collect::<Vec<_>>(), percent)
-        };
-        let (latency, ttft) =
-            (|one: &Outcome| Some(one.latency_ms), |one: &Outcome| Some(one.queue_ms + one.prefill_ms?));
-        let prefill_ms: f64 = answered().filter_map(|one| one.prefill_ms).sum();
-        Ok(Level {
-            concurrency,
-            requests: outcomes.len(),
-            failures: outcomes.len() - answered().count(),
-            throughput: answered().count() as f64 / seconds,
-            latency_p50: figure(latency, 50),
-            latency_p95: figure(latency, 95),
-            latency_p99: figure(latency, 99),
-            ttft_p50: figure(ttft, 50),
-            ttft_p95: figure(ttft, 95),
-            ttft_p99: figure(ttft, 99),
-            queue_p95: figure(|one| Some(one.queue_ms), 95),
-            prefill_tok_s: (prefill_ms > 0.0)
-                .then(|| answered().map(|one| one.prompt_tokens).sum::<usize>() as f64 / prefill_ms * 1e3),
-            decode_tok_s: decoding_speed(&timed.into_iter().map(|(reply, _)| reply).collect::<Vec<_>>()),
-            rss_mib: worker.peak_rss_mib()?,
-        })
-    };
-    levels.iter().map(level).collect()
+    let decoding = Manifest::read(bundle)?.decode_options().decoding;
+    // One call to the worker covers all of a level's texts.
+    let timeout = timeout * texts.len().clamp(1, 100) as u32;
+    let mut measured = Vec::new();
+    for &concurrency in levels {
+        let mut worker = Worker::spawn(bundle, threads, timeout)?;
+        measured.push(measure_level(&mut worker, texts, concurrency, decoding)?);
+    }
+    Ok(measured)
+}
+
+fn measure_level(
+    worker: &mut Worker,
+    texts: &[&str],
+    concurrency: usize,
+    decoding: Decoding,
+) -> Result<Level> {
+    let (timed, seconds) = worker.under_load(texts, concurrency)?;
+    let mut predictions = Vec::new();
+    let mut answered = Vec::new();
+    for (prediction, queue_ms) in timed {
+        let outcome = Outcome::new(&prediction, queue_ms, decoding);
+        if outcome.error.is_none() {
+            answered.push(outcome);
+        }
+        predictions.push(prediction);
+    }
+    let latency: Vec<f64> = answered.iter().map(|outcome| outcome.latency_ms).collect();
+    let ttft: Vec<f64> =
+        answered.iter().filter_map(|outcome| Some(outcome.queue_ms + outcome.prefill_ms?)).collect();
+    let queue: Vec<f64> = answered.iter().map(|outcome| outcome.queue_ms).collect();
+    Ok(Level {
+        concurrency,
+        requests: predictions.len(),
+        failures: predictions.len() - answered.len(),
+        throughput: answered.len() as f64 / seconds,
+        latency_p50: percentile(&latency, 50),
+        latency_p95: percentile(&latency, 95),
+        latency_p99: percentile(&latency, 99),
+        ttft_p50: percentile(&ttft, 50),
+        ttft_p95: percentile(&ttft, 95),
+        ttft_p99: percentile(&ttft, 99),
+        queue_p95: percentile(&queue, 95),
+        prefill_tok_s: prefill_speed(&answered),
+        decode_tok_s: decoding_speed(&predictions),
+        rss_mib: worker.peak_rss_mib()?,
+    })
+}
+
+fn prefill_speed(outcomes: &[Outcome]) -> Option<f64> {
+    let tokens: usize = outcomes.iter().map(|outcome| outcome.prompt_tokens).sum();
+    let ms: f64 = outcomes.iter().filter_map(|outcome| outcome.prefill_ms).sum();
+    if ms > 0.0 { Some(tokens as f64 / ms * 1e3) } else { None }
 }
 
 impl LoadFigures {
@@ -108,5 +131,20 @@ impl LoadFigures {
             prefill_tok_s: highest.prefill_tok_s,
             decode_tok_s: highest.decode_tok_s,
         })
+    }
+
+    /// Nothing for a metric that was not measured, or that is not one of load.
+    pub fn get(&self, metric: Metric) -> Option<f64> {
+        match metric {
+            Metric::Throughput => Some(self.throughput),
+            Metric::ThroughputInBudget => self.throughput_in_budget,
+            Metric::LoadedLatencyP95 => self.loaded_latency_p95,
+            Metric::LoadedTtftP95 => self.loaded_ttft_p95,
+            Metric::LoadedRssMib => self.loaded_rss_mib,
+            Metric::LoadedFailures => Some(self.loaded_failures as f64),
+            Metric::PrefillTokS => self.prefill_tok_s,
+            Metric::DecodeTokS => self.decode_tok_s,
+            _ => None,
+        }
     }
 }

@@ -1,14 +1,19 @@
-//! What an artifact is judged by: its answers against the trained model's and another's, its speed, and the gates.
+//! What an artifact is judged by: its predictions against the trained model's and another's, its speed, and the
+//! gates.
 
-mod calibration;
+mod benchmark;
+mod comparison;
 mod drift;
-mod duel;
+mod examination;
 pub mod gates;
 mod load;
 mod quality;
+mod timing;
 
-pub use calibration::{Calibration, Outcome, Plan, Timed, calibrate, failed, percentile};
+pub use benchmark::{Benchmark, Plan, Timed, benchmark};
+pub use comparison::PairedComparison;
 pub use drift::Drift;
-pub use duel::Duel;
+pub use examination::Examination;
 pub use load::{Level, LoadFigures, profile};
 pub use quality::{Quality, Scored, title};
+pub use timing::{Outcome, failed, percentile};

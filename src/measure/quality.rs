@@ -4,18 +4,19 @@ use std::collections::BTreeMap;
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
+use toolkit_runtime::choices::{Decoding, PromptFormat};
+use toolkit_runtime::prediction::Prediction;
+use toolkit_runtime::row::Answer;
+use toolkit_runtime::score::metrics::{self, Gold, Metrics};
+use toolkit_runtime::score::statistics::paired_p;
 
-use super::Drift;
-use crate::data::Answer;
-use crate::recipe::{Decoding, Format};
-use crate::task::Reply;
-use crate::task::metrics::{self, Gold, Metrics};
-use crate::task::statistics::paired_p;
+use super::drift::Drift;
+use crate::recipe::Metric;
 
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Scored {
     /// These two are a generator's.
-    pub format: Option<Format>,
+    pub format: Option<PromptFormat>,
     pub decoding: Option<Decoding>,
     /// The trained model's main metric less the artifact's.
     pub drop: f64,
@@ -39,24 +40,22 @@ pub struct Quality {
 
 impl Scored {
     pub fn new(
-        manner: Option<(Format, Decoding)>,
+        variant: Option<(PromptFormat, Decoding)>,
         gold: &Gold,
-        trained: &[Reply],
-        exported: &[Reply],
+        trained: &[Prediction],
+        exported: &[Prediction],
     ) -> Self {
-        let (before, after) = (metrics::counts(&gold.rows, trained), metrics::counts(&gold.rows, exported));
-        let same = trained
-            .iter()
-            .zip(exported)
-            .filter(|(a, b)| a.given().map(Answer::placed_items) == b.given().map(Answer::placed_items));
+        let before = metrics::counts(&gold.rows, trained);
+        let after = metrics::counts(&gold.rows, exported);
+        let agreeing = trained.iter().zip(exported).filter(|(a, b)| same_answer(a, b)).count();
         let drop = metrics::main_score(&gold.rows, trained) - metrics::main_score(&gold.rows, exported);
         Self {
-            format: manner.map(|(format, _)| format),
-            decoding: manner.map(|(_, decoding)| decoding),
+            format: variant.map(|(format, _)| format),
+            decoding: variant.map(|(_, decoding)| decoding),
             // Rounded, so that one row in a hundred is 0.01, and not a hair above a gate of 0.01.
             drop: (drop * 1e12).round() / 1e12,
             drop_p: paired_p(&before, &after),
-            agreement: same.count() as f64 / gold.rows.len() as f64,
+            agreement: agreeing as f64 / gold.rows.len() as f64,
             similarity: Drift::new(&gold.rows, trained, exported).similarity,
             metrics: gold.score(exported),
         }
@@ -66,29 +65,66 @@ impl Scored {
     pub fn title(&self, set: &str) -> String {
         title(set, self.format.zip(self.decoding))
     }
+
+    /// Nothing for a metric that the task lacks, or that is not one of quality.
+    pub fn get(&self, metric: Metric) -> Option<f64> {
+        match metric {
+            Metric::Drop => Some(self.drop),
+            Metric::DropP => Some(self.drop_p),
+            Metric::Agreement => Some(self.agreement),
+            Metric::Similarity => Some(self.similarity),
+            _ => score(&self.metrics, metric),
+        }
+    }
 }
 
-pub fn title(set: &str, manner: Option<(Format, Decoding)>) -> String {
-    manner.map_or(set.into(), |(format, decoding)| format!("{set}, {format}, {decoding}"))
+fn same_answer(a: &Prediction, b: &Prediction) -> bool {
+    a.given().map(Answer::items_with_offsets) == b.given().map(Answer::items_with_offsets)
+}
+
+/// Nothing for a metric that the task lacks, or that is not a score against the gold answers.
+pub fn score(metrics: &Metrics, metric: Metric) -> Option<f64> {
+    match metric {
+        Metric::Accuracy => metrics.accuracy,
+        Metric::MicroF1 => metrics.micro_f1,
+        Metric::MacroF1 => Some(metrics.macro_f1),
+        Metric::Precision => Some(metrics.precision),
+        Metric::Recall => Some(metrics.recall),
+        Metric::ExactMatch => Some(metrics.exact_match),
+        Metric::IntervalLow => Some(metrics.interval_low),
+        Metric::IntervalHigh => Some(metrics.interval_high),
+        Metric::StandardError => Some(metrics.standard_error),
+        Metric::Majority => Some(metrics.majority),
+        Metric::Ece => metrics.ece,
+        Metric::Coverage => Some(metrics.coverage),
+        Metric::CoveredAccuracy => metrics.covered_accuracy,
+        Metric::Malformed => Some(metrics.malformed as f64),
+        Metric::Rows => Some(metrics.rows as f64),
+        Metric::Overlap => Some(metrics.overlap as f64),
+        _ => None,
+    }
+}
+
+pub fn title(set: &str, variant: Option<(PromptFormat, Decoding)>) -> String {
+    variant.map_or(set.into(), |(format, decoding)| format!("{set}, {format}, {decoding}"))
 }
 
 impl Quality {
     /// A variant is named by its format, and by its decoding too if that is not the first's.
-    pub fn of(ways: Vec<Scored>) -> Option<Self> {
-        let mut ways = ways.into_iter();
-        let first = ways.next()?;
-        let named = |scored: Scored| {
-            let (format, decoding) = scored.format.zip(scored.decoding)?;
-            Some((
-                if first.decoding == Some(decoding) {
-                    format.to_string()
-                } else {
-                    format!("{format}-{decoding}")
-                },
-                scored,
-            ))
-        };
-        Some(Self { variants: ways.filter_map(named).collect(), first })
+    pub fn of(variants: Vec<Scored>) -> Option<Self> {
+        let mut variants = variants.into_iter();
+        let first = variants.next()?;
+        let mut named = BTreeMap::new();
+        for scored in variants {
+            let Some((format, decoding)) = scored.format.zip(scored.decoding) else { continue };
+            let name = if first.decoding == Some(decoding) {
+                format.to_string()
+            } else {
+                format!("{format}-{decoding}")
+            };
+            named.insert(name, scored);
+        }
+        Some(Self { first, variants: named })
     }
 
     pub fn all(&self) -> impl Iterator<Item = &Scored> {

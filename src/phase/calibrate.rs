@@ -1,37 +1,61 @@
-//! `calibrate`: speed, memory and size, on distinct real rows.
+//! `calibrate`: a benchmark of speed, memory and size, on distinct real rows.
 
 use std::collections::HashSet;
 
 use anyhow::Result;
+use serde::{Serialize, Serializer};
+use serde_json::json;
+use toolkit_runtime::digest::Digest;
+use toolkit_runtime::row::Row;
+use toolkit_runtime::score::metrics::Gold;
+use toolkit_store::{atomic, log};
 
-use super::{Context, Inputs, Job, Phase, Step, StepId, export, prepare, validate};
-use crate::data::Row;
-use crate::recipe::{Artifact, LOAD_FIGURES};
-use crate::store::{Digest, atomic};
-use crate::task::metrics::Gold;
-use crate::{log, measure};
+use super::artifact::ArtifactName;
+use super::prepare::{self, HeldOut};
+use crate::measure;
+use crate::pipeline::{Context, Demands, Inputs, Job, Phase, Step, StepId};
+use crate::recipe::{Artifact, MeasureSettings, Recipe};
 
-pub const CALIBRATION: &str = "calibration.json";
+pub const VERSION: u32 = 2;
+pub const BENCHMARK: &str = "calibration.json";
 pub const USUAL_CONCURRENCY: [usize; 4] = [1, 2, 4, 8];
 
-pub struct Calibrate<'a>(pub Artifact<'a>);
+#[derive(Clone, Serialize)]
+pub struct Calibrate {
+    /// Names the step's folder.
+    #[serde(skip)]
+    pub name: ArtifactName,
+    /// Hashed by the texts that it gives.
+    #[serde(skip)]
+    pub judged_on: HeldOut,
+    /// With `concurrency` filled in, if load is measured.
+    #[serde(serialize_with = "without_timeout")]
+    pub measure: MeasureSettings,
+}
 
-impl Calibrate<'_> {
-    fn levels(&self, context: &Context) -> Vec<usize> {
-        let gated = self.0.gates().keys().any(|gate| LOAD_FIGURES.contains(&gate.as_str()));
-        context.recipe.measure.concurrency.clone().unwrap_or(if gated {
-            USUAL_CONCURRENCY.into()
-        } else {
-            Vec::new()
-        })
+/// A request that takes longer fails the step, which then has no result.
+fn without_timeout<S: Serializer>(measure: &MeasureSettings, serializer: S) -> Result<S::Ok, S::Error> {
+    let mut settings = json!(measure);
+    settings["timeout_seconds"].take();
+    settings.serialize(serializer)
+}
+
+impl Calibrate {
+    pub fn new(recipe: &Recipe, artifact: Artifact) -> Self {
+        let mut measure = recipe.measure.clone();
+        if artifact.gates().keys().any(|metric| metric.is_load()) {
+            measure.concurrency.get_or_insert(USUAL_CONCURRENCY.into());
+        }
+        Self { name: artifact.into(), judged_on: HeldOut::judged(artifact.task), measure }
     }
 
     /// Test texts first, then validation, then training, each in an order that owes nothing to the file's.
     fn texts(&self, context: &Context) -> Result<Vec<String>> {
-        let (prepared, settings) = (Phase::Prepare.of(&self.0.model.task), &context.recipe.measure);
-        let (wanted, mut seen, mut texts) =
-            (1 + settings.warmup + settings.requests, HashSet::new(), Vec::new());
-        for file in [prepare::judged_set(self.0.task).1, prepare::VALIDATION, prepare::TRAIN] {
+        let prepared = self.name.step(Phase::Prepare);
+        let wanted = 1 + self.measure.warmup + self.measure.requests;
+        let mut seen = HashSet::new();
+        let mut texts = Vec::new();
+        for file in [self.judged_on.file(), prepare::VALIDATION, prepare::TRAIN] {
             if texts.len() >= wanted {
                 break;
             }
@@ -48,36 +72,32 @@ impl Calibrate<'_> {
     }
 }
 
-impl Step for Calibrate<'_> {
+impl Step for Calibrate {
     fn id(&self) -> StepId {
-        Phase::Calibrate.of(self.0)
+        self.name.step(Phase::Calibrate)
     }
 
     fn needs(&self) -> Vec<StepId> {
-        vec![Phase::Prepare.of(&self.0.model.task), Phase::Export.of(self.0)]
+        vec![self.name.step(Phase::Prepare), self.name.step(Phase::Export)]
+    }
+
+    fn demands(&self) -> Demands {
+        Demands { alone: true, ..Demands::default() }
     }
 
     fn inputs(&self, context: &Context) -> Result<Inputs> {
-        let settings = &context.recipe.measure;
-        Ok(validate::measured_inputs(context, self.0, 1)?
-            .with("the timed texts", Digest::of_json(&self.texts(context)?))
-            .with("measure.requests", settings.requests)
-            .with("measure.warmup", settings.warmup)
-            .with("measure.concurrency", self.levels(context))
-            .with("measure.latency_budget_ms", settings.latency_budget_ms))
+        let inputs =
+            Inputs::new(VERSION, self).with("the timed texts", Digest::of_json(&self.texts(context)?));
+        self.name.measured(context, inputs)
     }
 
     fn run(&self, context: &Context, job: &Job) -> Result<()> {
-        let (bundle, texts) = (context.path(&Phase::Export.of(self.0), export::BUNDLE), self.texts(context)?);
+        let bundle = self.name.bundle(context);
+        let texts = self.texts(context)?;
         let texts: Vec<&str> = texts.iter().map(String::as_str).collect();
-        let timed = measure::calibrate(
-            &bundle,
-            &texts,
-            &context.recipe.measure,
-            context.host.threads,
-            &self.levels(context),
-        )?;
-        log::info(format_args!("calibrate {}: {}", self.0, timed.calibration));
-        atomic::write_json(&job.folder.join(CALIBRATION), &timed)
+        let levels = self.measure.concurrency.as_deref().unwrap_or_default();
+        let timed = measure::benchmark(&bundle, &texts, &self.measure, context.host.threads, levels)?;
+        log::info(format_args!("{}: {}", self.id(), timed.benchmark));
+        atomic::write_json(&job.folder.join(BENCHMARK), &timed)
     }
 }

@@ -1,102 +1,173 @@
-//! `evaluate`: the trained model's scores, in float on the CPU. Its answers are what each export is held against.
+//! `evaluate`: the trained model's scores, in float on the CPU. Each export is held against its predictions.
 
 use std::collections::BTreeMap;
 
 use anyhow::Result;
-use burn::tensor::Device;
+use serde::Serialize;
 use serde_json::json;
+use toolkit_runtime::choices::{Decoding, PromptFormat};
+use toolkit_runtime::decode::options::DecodeOptions;
+use toolkit_runtime::error::bad_input;
+use toolkit_runtime::prediction::Prediction;
+use toolkit_runtime::score::metrics::{self, Gold};
+use toolkit_runtime::task::Task;
+use toolkit_store::{atomic, log};
+use toolkit_train::model::engine::BurnEngine;
 
-use super::{Context, Inputs, Job, Phase, Step, StepId, prepare, train};
-use crate::model::{BurnEngine, Transformer};
-use crate::recipe::{Decoding, Format, ModelSettings};
-use crate::store::atomic;
-use crate::task::Reply;
-use crate::task::metrics::{self, Gold};
-use crate::{log, measure, table};
+use super::prepare::{self, HeldOut};
+use super::train;
+use crate::pipeline::{Context, Demands, Inputs, Job, Phase, Step, StepId};
+use crate::recipe::Recipe;
+use crate::{measure, table};
 
-pub struct Evaluate<'a> {
-    pub name: &'a str,
-    pub model: &'a ModelSettings,
+pub const VERSION: u32 = 3;
+/// Rows between two updates of the progress bar.
+const CHUNK: usize = 256;
+
+#[derive(Clone, Serialize)]
+pub struct Evaluate {
+    /// Names the step's folder.
+    #[serde(skip)]
+    pub name: String,
+    /// Hashed by its rows.
+    #[serde(skip)]
+    task: String,
+    pub judged_on: HeldOut,
+    decoding: Decoding,
+    pub abstain: Option<f64>,
+    /// Only for a message.
+    #[serde(skip)]
+    abstain_place: String,
 }
 
-/// Holds a reply for each row of a set.
-pub fn answers_file(set: &str, manner: Option<(Format, Decoding)>) -> String {
-    format!("answers/{}.json", measure::title(set, manner).replace(", ", "."))
+/// What the names of a set's prediction files start with.
+pub fn answers_prefix(set: HeldOut) -> String {
+    format!("answers/{}", set.name())
+}
+
+/// Holds a prediction for each row of a set.
+pub fn answers_file(set: HeldOut, variant: Option<(PromptFormat, Decoding)>) -> String {
+    match variant {
+        Some((format, decoding)) => format!("{}.{format}.{decoding}.json", answers_prefix(set)),
+        None => format!("{}.json", answers_prefix(set)),
+    }
 }
 
 /// The rows that are not wholly right, the most confident first: those are the likeliest to be labelled wrongly.
-pub fn wrong_lines(gold: &Gold, replies: &[Reply]) -> String {
-    let counted = gold.rows.iter().zip(replies).zip(metrics::counts(&gold.rows, replies));
+pub fn wrong_lines(gold: &Gold, predictions: &[Prediction]) -> String {
+    let counted = gold.rows.iter().zip(predictions).zip(metrics::counts(&gold.rows, predictions));
     let mut wrong: Vec<_> =
-        counted.filter(|(_, counts)| counts.extra + counts.missed > 0).map(|(pair, _)| pair).collect();
-    wrong.sort_by(|a, b| b.1.confidence.unwrap_or(0.0).total_cmp(&a.1.confidence.unwrap_or(0.0)));
-    let told = wrong.into_iter().map(|(row, reply)| {
-        let (expected, given) = (row.answer.to_json(&row.text), reply.to_json(&row.text));
-        json!({"line": row.line, "text": row.text, "expected": expected, "given": given, "confidence": reply.confidence})
-    });
-    told.map(|row| format!("{row}\n")).collect()
+        counted.filter(|(_, counts)| counts.fp + counts.fn_ > 0).map(|(pair, _)| pair).collect();
+    wrong.sort_by(|(_, a), (_, b)| b.confidence.unwrap_or(0.0).total_cmp(&a.confidence.unwrap_or(0.0)));
+    let mut lines = String::new();
+    for (row, prediction) in wrong {
+        let line = json!({
+            "line": row.line,
+            "text": row.text,
+            "expected": row.answer.to_json(&row.text),
+            "given": prediction.to_json(&row.text),
+            "confidence": prediction.confidence,
+        });
+        lines += &format!("{line}\n");
+    }
+    lines
 }
 
-impl Step for Evaluate<'_> {
+impl Evaluate {
+    pub fn new(recipe: &Recipe, name: &str) -> Self {
+        let model = &recipe.models[name];
+        Self {
+            name: name.into(),
+            task: model.task.clone(),
+            judged_on: HeldOut::judged(&recipe.tasks[&model.task]),
+            decoding: model.decoding,
+            abstain: model.abstain,
+            abstain_place: recipe.source.place(&["models", name, "abstain"]),
+        }
+    }
+
+    fn prepared(&self) -> StepId {
+        Phase::Prepare.of(&self.task)
+    }
+
+    fn sets(&self) -> Vec<HeldOut> {
+        let mut sets = vec![HeldOut::Validation, self.judged_on];
+        sets.dedup();
+        sets
+    }
+}
+
+fn predict(
+    task: &Task,
+    engine: &mut BurnEngine,
+    gold: &Gold,
+    options: DecodeOptions,
+    label: &str,
+) -> Result<Vec<Prediction>> {
+    let bar = log::bar(label, gold.rows.len());
+    let mut predictions = Vec::new();
+    for texts in gold.texts().chunks(CHUNK) {
+        predictions.extend(task.predict(engine, texts, options)?.into_iter().map(Prediction::without_times));
+        bar.inc(texts.len() as u64);
+    }
+    Ok(predictions)
+}
+
+impl Step for Evaluate {
     fn id(&self) -> StepId {
-        Phase::Evaluate.of(self.name)
+        Phase::Evaluate.of(&self.name)
     }
 
     fn needs(&self) -> Vec<StepId> {
-        vec![Phase::Prepare.of(&self.model.task), Phase::Train.of(self.name)]
+        vec![self.prepared(), Phase::Train.of(&self.name)]
+    }
+
+    fn demands(&self) -> Demands {
+        Demands { shares_threads: true, ..Demands::default() }
     }
 
     fn inputs(&self, context: &Context) -> Result<Inputs> {
-        let prepared = Phase::Prepare.of(&self.model.task);
-        Ok(Inputs::new(2)
-            .with("the trained model", context.digest(&Phase::Train.of(self.name), train::MODEL))
-            .with("the validation rows", context.digest(&prepared, prepare::VALIDATION))
-            .with("the test rows", context.digest(&prepared, prepare::TEST))
-            .with("decoding", self.model.decoding)
-            .with("abstain", self.model.abstain))
+        let mut inputs = Inputs::new(VERSION, self)
+            .with("the trained model", context.digest(&Phase::Train.of(&self.name), train::MODEL));
+        for set in self.sets() {
+            inputs = inputs
+                .with(&format!("the {} rows", set.name()), context.digest(&self.prepared(), set.file()));
+        }
+        Ok(inputs)
     }
 
     /// `train` does not read `abstain`, so it can be fresh when that is new.
     fn check(&self, context: &Context) -> Result<()> {
-        let prepared: prepare::Report =
-            context.read(&Phase::Prepare.of(&self.model.task), prepare::REPORT)?;
-        if self.model.abstain.is_some() && !prepared.one_label {
-            let message = "only a task with one label a row can abstain";
-            return Err(context.recipe.source.error(&["models", self.name, "abstain"], message, "remove it"));
+        let prepared: prepare::Report = context.read(&self.prepared(), prepare::REPORT)?;
+        if self.abstain.is_some() && !prepared.one_label {
+            let message = format!("{}: only a task with one label a row can abstain", self.abstain_place);
+            return Err(bad_input(message, "remove it"));
         }
         Ok(())
     }
 
     fn run(&self, context: &Context, job: &Job) -> Result<()> {
-        let (name, prepared, (model, task)) =
-            (self.name, Phase::Prepare.of(&self.model.task), train::load(context, self.name)?);
-        let mut engine =
-            BurnEngine::new(Transformer::new(&model.architecture, model.weights, &Device::flex()));
-        let sets = BTreeMap::from([
-            ("validation", prepare::VALIDATION),
-            prepare::judged_set(&context.recipe.tasks[&self.model.task]),
-        ]);
-        let (mut scores, mut tables) = (BTreeMap::new(), String::new());
-        for (set, file) in sets.into_iter().rev() {
-            let gold: Gold = context.read(&prepared, file)?;
-            for (number, way) in task.spec.ways(self.model.decoding).into_iter().enumerate() {
-                let (manner, mut replies) = (task.spec.manner(way), Vec::new());
-                let title = measure::title(set, manner);
-                let bar = log::bar(format_args!("evaluate {name}: {title}"), gold.rows.len());
-                for texts in gold.texts().chunks(256) {
-                    replies
-                        .extend(task.answer(&mut engine, texts, way)?.into_iter().map(Reply::without_times));
-                    bar.inc(texts.len() as u64);
-                }
-                let metrics = gold.score(&replies);
-                log::info(format_args!("evaluate {name}: {title}: {metrics}"));
+        let (model, task) = train::load(context, &self.name, self.abstain)?;
+        let mut engine = BurnEngine::on_cpu(model);
+        let mut scores = BTreeMap::new();
+        let mut tables = String::new();
+        for set in self.sets() {
+            let gold: Gold = context.read(&self.prepared(), set.file())?;
+            for (number, options) in task.head.variants(self.decoding).into_iter().enumerate() {
+                let variant = task.head.variant(options);
+                let title = measure::title(set.name(), variant);
+                let label = format!("{}: {title}", self.id());
+                let predictions = predict(&task, &mut engine, &gold, options, &label)?;
+                let metrics = gold.score(&predictions);
+                log::info(format_args!("{label}: {metrics}"));
                 tables += &format!("{title}: {metrics}\n\n{}\n", table::render(&metrics.per_label_rows()));
-                atomic::write(&job.folder.join(answers_file(set, manner)), serde_json::to_vec(&replies)?)?;
+                atomic::write(
+                    &job.folder.join(answers_file(set, variant)),
+                    serde_json::to_vec(&predictions)?,
+                )?;
                 if number == 0 {
-                    atomic::write(
-                        &job.folder.join(format!("wrong.{set}.jsonl")),
-                        wrong_lines(&gold, &replies),
-                    )?;
+                    let file = format!("wrong.{}.jsonl", set.name());
+                    atomic::write(&job.folder.join(file), wrong_lines(&gold, &predictions))?;
                 }
                 scores.insert(title, metrics);
             }

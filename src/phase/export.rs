@@ -1,81 +1,115 @@
 //! `export`: the files that will ship, and their manifest. An int8 graph that loses too much is repaired.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 use anyhow::Result;
+use serde::Serialize;
+use toolkit_runtime::choices::{self, Decoding};
+use toolkit_runtime::columns::Columns;
+use toolkit_runtime::engine::runtime::Runtime;
+use toolkit_runtime::manifest::Manifest;
+use toolkit_runtime::model::trained::Model;
+use toolkit_runtime::prediction::Prediction;
+use toolkit_runtime::score::metrics::Gold;
+use toolkit_runtime::task::Task;
+use toolkit_store::{self as store, atomic, log};
+use toolkit_train::activations;
 
-use super::validate::Examination;
-use super::{Context, Inputs, Job, Phase, Step, StepId, prepare, train};
-use crate::data::Columns;
-use crate::export::onnx::Repairs;
-use crate::export::{self, Harm, Manifest};
-use crate::log;
-use crate::measure::gates::{self, Verdict};
-use crate::model::Model;
-use crate::recipe::{self, Artifact, Lane};
-use crate::runtime::Runtime;
-use crate::store::{self, atomic};
-use crate::task::Task;
-use crate::task::metrics::Gold;
+use super::artifact::{ArtifactName, BUNDLE, CPU_FEATURES, RUNTIME};
+use super::prepare::{self, HeldOut};
+use super::{evaluate, train};
+use crate::export::{self, ExportOptions, QuantError, QuantOverrides};
+use crate::measure::Examination;
+use crate::measure::gates::{self, GateResult};
+use crate::pipeline::{Context, Inputs, Job, Phase, Step, StepId};
+use crate::recipe::{Artifact, Gates, Lane, Metric, Recipe};
+use crate::runtime;
 
-pub const BUNDLE: &str = "bundle";
-/// Validation rows on which each matrix's error is measured.
+pub const VERSION: u32 = 3;
+/// Validation rows on which each matrix's quantization error is measured.
 const SAMPLE: usize = 32;
 
-pub struct Export<'a>(pub Artifact<'a>);
+#[derive(Clone, Serialize)]
+pub struct Export {
+    /// Names the step's folder.
+    #[serde(skip)]
+    pub name: ArtifactName,
+    decoding: Decoding,
+    pub abstain: Option<f64>,
+    /// For int8 only.
+    reduce_range: Option<bool>,
+    /// Whether the graph is repaired if it fails `drop`. Only a gate that can stop it is worth a larger file.
+    pub repairs: bool,
+    /// The recipe's `drop`, if a repair goes by it.
+    gates: Gates,
+    /// A request that takes longer fails the step, which then has no result.
+    #[serde(skip)]
+    timeout: Duration,
+}
 
-impl Export<'_> {
-    fn is_int8(&self) -> bool {
-        self.0.export == recipe::Export::OnnxInt8
-    }
+/// The trained model, and where its export goes.
+struct Exporting<'a> {
+    context: &'a Context<'a>,
+    model: Model,
+    task: Task,
+    bundle: PathBuf,
+}
 
-    /// Only a gate that can stop the artifact is worth a larger file.
-    fn is_repaired(&self) -> bool {
-        self.is_int8() && self.0.lane() == Lane::Quality
-    }
-
-    fn prepared(&self) -> StepId {
-        Phase::Prepare.of(&self.0.model.task)
+impl Export {
+    pub fn new(recipe: &Recipe, artifact: Artifact) -> Self {
+        let is_int8 = artifact.export == choices::Export::OnnxInt8;
+        let repairs = is_int8 && artifact.lane() == Lane::Quality;
+        let mut gates = artifact.gates();
+        gates.retain(|metric, _| repairs && *metric == Metric::Drop);
+        Self {
+            name: artifact.into(),
+            decoding: artifact.model.decoding,
+            abstain: artifact.model.abstain,
+            reduce_range: if is_int8 { Some(artifact.reduce_range()) } else { None },
+            repairs,
+            gates,
+            timeout: recipe.measure.timeout(),
+        }
     }
 
     fn columns(&self, context: &Context) -> Result<Columns> {
-        Ok(context.read::<prepare::Report>(&self.prepared(), prepare::REPORT)?.columns)
+        Ok(context.read::<prepare::Report>(&self.name.step(Phase::Prepare), prepare::REPORT)?.columns)
     }
 
-    fn write(
-        &self,
-        context: &Context,
-        model: &Model,
-        task: &Task,
-        repairs: &Repairs,
-        bundle: &Path,
-    ) -> Result<Manifest> {
-        let (artifact, trained) = (self.0, Phase::Train.of(self.0.model_name));
+    fn validation(&self, context: &Context) -> Result<Gold> {
+        context.read(&self.name.step(Phase::Prepare), prepare::VALIDATION)
+    }
+
+    fn write(&self, exporting: &Exporting, overrides: &QuantOverrides) -> Result<Manifest> {
+        let Exporting { context, model, task, bundle } = exporting;
+        let trained = self.name.step(Phase::Train);
+        let options = ExportOptions {
+            export: self.name.export,
+            model_name: &self.name.model,
+            reduce_range: self.reduce_range == Some(true),
+            context: task.head.lengths().context,
+        };
         let _ = std::fs::remove_dir_all(bundle);
-        let separate_head = export::write(
-            &artifact,
-            model,
-            &context.path(&trained, train::MODEL),
-            task.spec.context,
-            repairs,
-            bundle,
-        )?;
+        let separate_head =
+            export::write(&options, model, &context.path(&trained, train::MODEL), overrides, bundle)?;
+        let columns = self.columns(context)?;
         let manifest = Manifest {
             format_version: Manifest::VERSION,
-            name: artifact.to_string(),
-            task: artifact.model.task.clone(),
-            kind: artifact.task.kind,
-            export: artifact.export,
-            reduce_range: self.is_int8().then(|| artifact.reduce_range()),
-            repairs: repairs
+            name: self.name.to_string(),
+            task: self.name.task.clone(),
+            kind: columns.kind,
+            export: self.name.export,
+            reduce_range: self.reduce_range,
+            repairs: overrides
                 .iter()
-                .map(|(slot, treatment)| (slot.to_string(), treatment.name().into()))
+                .map(|(param, scheme)| (param.to_string(), scheme.name().into()))
                 .collect(),
             origin: context.read(&trained, train::ORIGIN)?,
-            columns: self.columns(context)?,
-            decoding: artifact.model.decoding,
-            spec: task.spec.clone(),
-            model_file: export::model_file(artifact.export),
+            columns,
+            decoding: self.decoding,
+            head: task.head.clone(),
+            model_file: export::model_file(self.name.export),
             separate_head,
             files: store::digests_below(bundle)?,
         };
@@ -84,83 +118,102 @@ impl Export<'_> {
     }
 
     /// The `drop` gate's failure on the validation rows, if it fails.
-    fn excess_drop(&self, context: &Context, bundle: &Path) -> Result<Option<Verdict>> {
-        let mut examination = Examination::new(context, self.0, bundle, ("validation", prepare::VALIDATION))?;
-        let ways = examination.ways();
-        for way in ways.iter().filter(|way| way.decoding == ways[0].decoding) {
-            let verdict = gates::judge_drop(&self.0.gates(), &examination.score(*way)?.0);
-            if !verdict.passed {
-                return Ok(Some(verdict));
+    fn excess_drop(&self, context: &Context, bundle: &Path) -> Result<Option<GateResult>> {
+        let set = HeldOut::Validation;
+        let gold = self.validation(context)?;
+        let mut examination = Examination::new(bundle, set.name(), gold, context.host.threads, self.timeout)?;
+        for options in examination.variants() {
+            if !examination.is_gated(options) {
+                continue;
+            }
+            let file = evaluate::answers_file(set, examination.variant(options));
+            let trained: Vec<Prediction> = context.read(&self.name.step(Phase::Evaluate), &file)?;
+            let (scored, _) = examination.score(options, &trained)?;
+            let result = gates::judge_drop(&self.gates, &scored);
+            if !result.passed {
+                return Ok(Some(result));
             }
         }
         Ok(None)
     }
 
     /// Widens the repair until the gate holds. If nothing makes it hold, quantizing is not the cause.
-    fn repair(&self, context: &Context, model: &Model, task: &Task, bundle: &Path) -> Result<Manifest> {
-        let rows = context.read::<Gold>(&self.prepared(), prepare::VALIDATION)?.rows;
-        let rows = rows.iter().step_by(rows.len().div_ceil(SAMPLE));
+    fn repair(&self, exporting: &Exporting) -> Result<Manifest> {
+        let Exporting { context, model, task, bundle } = exporting;
+        let rows = self.validation(context)?.rows;
+        let sample = rows.iter().step_by(rows.len().div_ceil(SAMPLE));
         let sequences: Vec<Vec<u32>> =
-            rows.filter_map(|row| task.examples(row, 0).ok()?.pop()).map(|example| example.ids).collect();
-        for repairs in Harm::measure(model, &sequences, self.0.reduce_range())?.repairs() {
-            let manifest = self.write(context, model, task, &repairs, bundle)?;
+            sample.filter_map(|row| task.examples(row, 0).ok()?.pop()).map(|example| example.ids).collect();
+        let activations = activations::record(model, &sequences)?;
+        for overrides in QuantError::measure(model, &activations, self.reduce_range == Some(true)).overrides()
+        {
+            let manifest = self.write(exporting, &overrides)?;
             if self.excess_drop(context, bundle)?.is_none() {
                 let done: Vec<String> =
                     manifest.repairs.iter().map(|(matrix, how)| format!("{matrix} ({how})")).collect();
-                log::info(format_args!("export {}: repaired {}", self.0, done.join(", ")));
+                log::info(format_args!("{}: repaired {}", self.id(), done.join(", ")));
                 return Ok(manifest);
             }
         }
-        log::warn(format_args!("export {}: no repair meets the gate, so none is made", self.0));
-        self.write(context, model, task, &Repairs::new(), bundle)
+        log::warn(format_args!("{}: no repair meets the gate, so none is made", self.id()));
+        self.write(exporting, &QuantOverrides::new())
     }
 }
 
-impl Step for Export<'_> {
+impl Step for Export {
     fn id(&self) -> StepId {
-        Phase::Export.of(self.0)
+        self.name.step(Phase::Export)
     }
 
     fn needs(&self) -> Vec<StepId> {
-        let answers = self.is_repaired().then(|| Phase::Evaluate.of(self.0.model_name));
-        [self.prepared(), Phase::Train.of(self.0.model_name)].into_iter().chain(answers).collect()
+        let mut needs = vec![self.name.step(Phase::Prepare), self.name.step(Phase::Train)];
+        if self.repairs {
+            needs.push(self.name.step(Phase::Evaluate));
+        }
+        needs
     }
 
     fn inputs(&self, context: &Context) -> Result<Inputs> {
-        let (trained, repaired) = (Phase::Train.of(self.0.model_name), self.is_repaired());
-        Ok(Inputs::new(2)
+        let trained = self.name.step(Phase::Train);
+        let inputs = Inputs::new(VERSION, self)
             .with("the trained model", context.digest(&trained, train::MODEL))
             .with("the base or its layers", context.digest(&trained, train::ORIGIN))
-            .with("task", &self.0.model.task)
-            .with("columns", self.columns(context)?)
-            .with("decoding", self.0.model.decoding)
-            .with("abstain", self.0.model.abstain)
-            .with("reduce_range", self.is_int8().then(|| self.0.reduce_range()))
-            .with("gates.drop", self.0.gates().get("drop").filter(|_| repaired))
-            .with(
-                "the validation rows",
-                repaired.then(|| context.digest(&self.prepared(), prepare::VALIDATION)),
-            ))
+            .with("task", &self.name.task)
+            .with("columns", self.columns(context)?);
+        if !self.repairs {
+            return Ok(inputs);
+        }
+        // Whether a repair is needed is found by running the graph.
+        let answers = evaluate::answers_prefix(HeldOut::Validation);
+        Ok(inputs
+            .with("the validation rows", context.digest(&self.name.step(Phase::Prepare), prepare::VALIDATION))
+            .with("the trained model's answers", context.digest(&self.name.step(Phase::Evaluate), &answers))
+            .with(RUNTIME, self.name.runtime_version(context)?)
+            .with(CPU_FEATURES, &context.host.cpu_features))
     }
 
     fn check(&self, _: &Context) -> Result<()> {
-        if self.is_int8() { Runtime::Onnx.version(true).map(drop) } else { Ok(()) }
+        if self.name.export == choices::Export::OnnxInt8 {
+            runtime::version(Runtime::Onnx, true)?;
+        }
+        Ok(())
     }
 
     fn run(&self, context: &Context, job: &Job) -> Result<()> {
-        let (artifact, bundle, (model, task)) =
-            (self.0, job.folder.join(BUNDLE), train::load(context, self.0.model_name)?);
-        let mut manifest = self.write(context, &model, &task, &Repairs::new(), &bundle)?;
-        if self.is_repaired()
-            && let Some(verdict) = self.excess_drop(context, &bundle)?
+        let (model, task) = train::load(context, &self.name.model, self.abstain)?;
+        let exporting = Exporting { context, model, task, bundle: job.folder.join(BUNDLE) };
+        let mut manifest = self.write(&exporting, &QuantOverrides::new())?;
+        if self.repairs
+            && let Some(failed) = self.excess_drop(context, &exporting.bundle)?
         {
             log::info(format_args!(
-                "export {artifact}: on validation, {verdict}; looking for the matrices at fault"
+                "{}: on validation, {failed}; looking for the matrices at fault",
+                self.id()
             ));
-            manifest = self.repair(context, &model, &task, &bundle)?;
+            manifest = self.repair(&exporting)?;
         }
-        let size = store::mib(store::size(&bundle.join(&manifest.model_file)));
-        log::info(format_args!("export {artifact}: {}, {size:.1} MiB", manifest.model_file));
+        let size = store::mib(store::size(&exporting.bundle.join(&manifest.model_file)));
+        log::info(format_args!("{}: {}, {size:.1} MiB", self.id(), manifest.model_file));
         Ok(())
     }
 }

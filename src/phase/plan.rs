@@ -1,50 +1,45 @@
 //! Which steps a command covers, in the order that they run: phase by phase.
 
 use std::collections::BTreeSet;
+use std::path::Path;
 
 use anyhow::Result;
 use globset::Glob;
+use strum::VariantArray;
+use toolkit_runtime::error::{Exit, bad_input, suggest};
 
-use super::{Phase, Step, StepId, calibrate, evaluate, export, prepare, stage, train, validate};
-use crate::error::{bad_input, suggest};
+use super::artifact::ArtifactName;
+use super::calibrate::Calibrate;
+use super::evaluate::Evaluate;
+use super::export::Export;
+use super::prepare::Prepare;
+use super::search::Search;
+use super::stage::Stage;
+use super::train::Train;
+use super::validate::Validate;
+use crate::pipeline::{self, Phase, Report, Request, Step, StepId};
 use crate::recipe::Recipe;
 
-/// The steps of `phase` (or of all phases) that `only` picks, and the steps that those need.
-pub fn steps<'a>(
-    recipe: &'a Recipe,
-    phase: Option<Phase>,
-    only: &[String],
-) -> Result<Vec<Box<dyn Step + 'a>>> {
-    Ok(leading_to(
-        recipe,
-        picked(recipe, only)?.into_iter().filter(|id| phase.is_none_or(|phase| id.phase == phase)).collect(),
-    ))
+/// Runs the steps that `request` picks, and the steps that those need.
+pub fn run(recipe: &Recipe, request: &Request) -> Result<(Vec<Report>, Exit)> {
+    let mut wanted = picked(recipe, request.only)?;
+    wanted.retain(|id| request.phase.is_none_or(|phase| id.phase == phase));
+    pipeline::run(recipe, &leading_to(recipe, wanted), request)
+}
+
+/// Runs the one step that another process has written to `path` as a job.
+pub fn carry_out(path: &Path, threads: usize) -> Result<Exit> {
+    let job = pipeline::read_job(path)?;
+    std::env::set_current_dir(&job.folder)?;
+    let recipe = Recipe::of(job.recipe.clone())?;
+    let steps = leading_to(&recipe, [job.step.clone()].into());
+    let result = pipeline::run_one(&recipe, &steps, &job.request(threads))?;
+    job.write_result(&result)?;
+    Ok(result.exit)
 }
 
 pub fn leading_to<'a>(recipe: &'a Recipe, mut wanted: BTreeSet<StepId>) -> Vec<Box<dyn Step + 'a>> {
-    let mut steps: Vec<Box<dyn Step>> = Vec::new();
-    for (name, settings) in &recipe.tasks {
-        steps.push(Box::new(prepare::Prepare { name, settings }));
-    }
-    for (name, model) in &recipe.models {
-        steps.push(Box::new(train::Train { name, model }));
-        steps.push(Box::new(evaluate::Evaluate { name, model }));
-    }
-    for artifact in recipe.artifacts() {
-        steps.push(Box::new(export::Export(artifact)));
-        steps.push(Box::new(validate::Validate(artifact)));
-        steps.push(Box::new(calibrate::Calibrate(artifact)));
-        steps.push(Box::new(stage::Stage(artifact)));
-    }
-    // A teacher comes before its students.
-    let teachers = |name: &str| {
-        let teacher = |name: &str| recipe.models.get(name)?.teacher.as_deref();
-        std::iter::successors(teacher(name), |name| teacher(name)).count()
-    };
-    steps.sort_by_cached_key(|step| {
-        (step.id().phase, if step.id().phase == Phase::Train { teachers(&step.id().name) } else { 0 })
-    });
-
+    let mut steps = all_steps(recipe);
     for step in steps.iter().rev() {
         if wanted.contains(&step.id()) {
             wanted.extend(step.needs());
@@ -54,18 +49,47 @@ pub fn leading_to<'a>(recipe: &'a Recipe, mut wanted: BTreeSet<StepId>) -> Vec<B
     steps
 }
 
+fn all_steps<'a>(recipe: &'a Recipe) -> Vec<Box<dyn Step + 'a>> {
+    let mut steps: Vec<Box<dyn Step>> = Vec::new();
+    for name in recipe.tasks.keys() {
+        steps.push(Box::new(Prepare::new(recipe, name)));
+    }
+    for (name, model) in &recipe.models {
+        if model.searches() {
+            steps.push(Box::new(Search::new(recipe, name)));
+        } else {
+            steps.push(Box::new(Train::new(recipe, name)));
+        }
+        steps.push(Box::new(Evaluate::new(recipe, name)));
+    }
+    for artifact in recipe.artifacts() {
+        steps.push(Box::new(Export::new(recipe, artifact)));
+        steps.push(Box::new(Validate::new(recipe, artifact)));
+        steps.push(Box::new(Calibrate::new(recipe, artifact)));
+        steps.push(Box::new(Stage::new(recipe, artifact)));
+    }
+    // A teacher comes before its students.
+    steps.sort_by_cached_key(|step| {
+        let StepId { phase, name } = step.id();
+        (phase, if phase == Phase::Train { teachers_above(recipe, &name) } else { 0 })
+    });
+    steps
+}
+
+fn teachers_above(recipe: &Recipe, model: &str) -> usize {
+    let teacher = |name: &str| recipe.models.get(name)?.teacher.as_deref();
+    std::iter::successors(teacher(model), |name| teacher(name)).count()
+}
+
 /// Every step on the way from a task to an artifact where a pattern fits the task, the model or the artifact.
 fn picked(recipe: &Recipe, only: &[String]) -> Result<BTreeSet<StepId>> {
-    let tasks = recipe.tasks.keys().map(|task| vec![Phase::Prepare.of(task)]);
-    let artifacts = recipe.artifacts().map(|artifact| {
-        let of_model = [Phase::Train, Phase::Evaluate].map(|phase| phase.of(artifact.model_name));
-        let own =
-            [Phase::Export, Phase::Validate, Phase::Calibrate, Phase::Stage].map(|phase| phase.of(artifact));
-        [Phase::Prepare.of(&artifact.model.task)].into_iter().chain(of_model).chain(own).collect()
-    });
-    let ways: Vec<Vec<StepId>> = tasks.chain(artifacts).collect();
+    let mut chains: Vec<Vec<StepId>> =
+        recipe.tasks.keys().map(|task| vec![Phase::Prepare.of(task)]).collect();
+    for artifact in recipe.artifacts().map(ArtifactName::from) {
+        chains.push(Phase::VARIANTS.iter().map(|phase| artifact.step(*phase)).collect());
+    }
     if only.is_empty() {
-        return Ok(ways.into_iter().flatten().collect());
+        return Ok(chains.into_iter().flatten().collect());
     }
     let mut picked = BTreeSet::new();
     for pattern in only {
@@ -73,20 +97,13 @@ fn picked(recipe: &Recipe, only: &[String]) -> Result<BTreeSet<StepId>> {
             bad_input(format!("--only: {error}"), "give a name, or a glob such as 'intent*'")
         })?;
         let glob = glob.compile_matcher();
-        let fitting: Vec<_> = ways
-            .iter()
-            .filter(|way| {
-                way.iter().any(|step| {
-                    glob.is_match(&step.name) || recipe.source.sweep_of(&step.name) == Some(pattern)
-                })
-            })
-            .collect();
+        let fits =
+            |step: &StepId| glob.is_match(&step.name) || recipe.source.sweep_of(&step.name) == Some(pattern);
+        let fitting: Vec<_> = chains.iter().filter(|chain| chain.iter().any(fits)).collect();
         if fitting.is_empty() {
-            let names: BTreeSet<&String> = ways.iter().flatten().map(|step| &step.name).collect();
-            return Err(bad_input(
-                format!("--only {pattern} fits no task, model or artifact"),
-                suggest(pattern, names),
-            ));
+            let names: BTreeSet<&String> = chains.iter().flatten().map(|step| &step.name).collect();
+            let message = format!("--only {pattern} fits no task, model or artifact");
+            return Err(bad_input(message, suggest(pattern, names)));
         }
         picked.extend(fitting.into_iter().flatten().cloned());
     }

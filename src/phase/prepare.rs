@@ -1,30 +1,57 @@
 //! `prepare`: a task's files to typed rows in three splits, and a report of what they hold.
 
 use std::collections::BTreeMap;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 use serde::{Deserialize, Serialize};
+use toolkit_data::{Labelled, ReadOptions, Summary, limits};
+use toolkit_runtime::columns::{Columns, Kind};
+use toolkit_runtime::digest::Digest;
+use toolkit_runtime::error::bad_input;
+use toolkit_runtime::model::output::Reads;
+use toolkit_runtime::row::{Answer, Row, SetAside, lines};
+use toolkit_runtime::schema::Schema;
+use toolkit_runtime::score::metrics::Gold;
+use toolkit_store::{atomic, log};
 
-use super::{Context, Inputs, Job, Phase, Step, StepId};
-use crate::data::{self, Answer, Columns, Labelled, Row, SetAside, Summary, limits, lines};
-use crate::error::bad_input;
-use crate::log;
-use crate::recipe::{Files, Head, TaskSettings};
-use crate::store::{Digest, atomic};
-use crate::task::Schema;
-use crate::task::metrics::Gold;
+use crate::pipeline::{Context, Inputs, Job, Phase, Step, StepId};
+use crate::recipe::{Files, Recipe, TaskSettings};
 
-/// A label with fewer training rows is pointed out.
-const RARE: usize = 5;
+const VERSION: u32 = 3;
 pub const TRAIN: &str = "train.json";
 pub const VALIDATION: &str = "validation.json";
 pub const TEST: &str = "test.json";
 pub const REPORT: &str = "report.json";
+/// The folder of the further sets' rows.
+pub const SETS: &str = "sets/";
 
-pub struct Prepare<'a> {
-    pub name: &'a str,
-    pub settings: &'a TaskSettings,
+#[derive(Serialize)]
+pub struct Prepare {
+    /// Names the step's folder.
+    #[serde(skip)]
+    name: String,
+    /// Hashed within `reading`.
+    #[serde(skip)]
+    kind: Kind,
+    reading: ReadOptions,
+    /// Seeds the validation split, where no file gives one.
+    seed: Option<u64>,
+    /// Hashed by their content. Training comes first.
+    #[serde(skip)]
+    splits: Vec<SplitFiles>,
+    /// Only for a warning: the models that may cut a text, and their `max_length`.
+    #[serde(skip)]
+    max_lengths: Vec<(String, usize)>,
+}
+
+struct SplitFiles {
+    name: String,
+    paths: Vec<PathBuf>,
+    /// The recipe's file, line and key.
+    place: String,
+    /// Where its rows are written.
+    output: String,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -41,192 +68,189 @@ pub struct Report {
     pub splits: BTreeMap<String, Summary>,
 }
 
-/// The set that gates are judged on: its name, and its file.
-pub fn judged_set(task: &TaskSettings) -> (&'static str, &'static str) {
-    if task.test.is_some() { ("test", TEST) } else { ("validation", VALIDATION) }
+#[derive(Clone, Copy, PartialEq, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum HeldOut {
+    Validation,
+    Test,
+}
+
+impl HeldOut {
+    /// The set that gates are judged on.
+    pub fn judged(task: &TaskSettings) -> Self {
+        if task.test.is_some() { Self::Test } else { Self::Validation }
+    }
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Validation => "validation",
+            Self::Test => "test",
+        }
+    }
+
+    pub fn file(self) -> &'static str {
+        match self {
+            Self::Validation => VALIDATION,
+            Self::Test => TEST,
+        }
+    }
 }
 
 /// Where a further set's rows are kept.
 pub fn set_file(set: &str) -> String {
-    format!("sets/{set}.json")
+    format!("{SETS}{set}.json")
 }
 
-impl Prepare<'_> {
-    /// Each split's name, the keys at which the recipe gives it, and its files.
-    fn files(&self, context: &Context) -> Vec<(&str, Vec<&str>, Vec<PathBuf>)> {
-        let TaskSettings { train, validation, test, sets, .. } = self.settings;
-        let given = [("train", Some(train)), ("validation", validation.as_ref()), ("test", test.as_ref())];
-        let given = given.into_iter().filter_map(|(split, files)| Some((split, vec![split], files?)));
-        let further = sets.iter().map(|(name, set)| (name.as_str(), vec!["sets", name, "file"], &set.file));
-        let resolved =
-            |files: &Files| files.paths().iter().map(|path| context.recipe.resolve(path)).collect();
-        given
-            .chain(further)
-            .map(|(split, keys, files)| (split, [vec!["tasks", self.name], keys].concat(), resolved(files)))
-            .collect()
+/// A split that is not trained on.
+struct HeldOutRows<'a> {
+    name: &'a str,
+    output: &'a str,
+    rows: Vec<Row>,
+}
+
+impl Prepare {
+    pub fn new(recipe: &Recipe, name: &str) -> Self {
+        let task = &recipe.tasks[name];
+        let split = |split: &str, keys: &[&str], files: &Files, output: &str| SplitFiles {
+            name: split.into(),
+            paths: files.paths().iter().map(|path| recipe.resolve(path)).collect(),
+            place: recipe.source.place(&[&["tasks", name], keys].concat()),
+            output: output.into(),
+        };
+        let mut splits = vec![split("train", &["train"], &task.train, TRAIN)];
+        for (set, files) in [(HeldOut::Validation, &task.validation), (HeldOut::Test, &task.test)] {
+            splits.extend(files.iter().map(|files| split(set.name(), &[set.name()], files, set.file())));
+        }
+        for (set, settings) in &task.sets {
+            splits.push(split(set, &["sets", set, "file"], &settings.file, &set_file(set)));
+        }
+        let mut max_lengths = Vec::new();
+        for (model_name, model) in recipe.models.iter().filter(|(_, model)| model.task == name) {
+            // Tags are read in windows, which cover the whole text.
+            if model.head.is_none_or(|head| head.reads() != Reads::EachToken) {
+                max_lengths.push((model_name.clone(), model.max_length));
+            }
+        }
+        let seed = if task.validation.is_none() { Some(task.seed) } else { None };
+        Self { name: name.into(), kind: task.kind, reading: task.read_options(), seed, splits, max_lengths }
     }
 
     fn digests(&self, context: &Context) -> Result<BTreeMap<String, Digest>> {
         let mut digests = BTreeMap::new();
-        for (split, keys, paths) in self.files(context) {
-            let unreadable = |error| {
-                context.recipe.source.error(
-                    &keys,
-                    format!("{error:#}"),
-                    "paths are taken from the recipe's own folder",
-                )
-            };
-            for (number, path) in (1..).zip(&paths) {
-                let name = if paths.len() == 1 { split.into() } else { format!("{split} {number}") };
-                digests.insert(name, context.digests.of_file(path).map_err(unreadable)?);
+        for SplitFiles { name, paths, place, .. } in &self.splits {
+            for (number, path) in (1..).zip(paths) {
+                let digest = context.digests.of_file(path).map_err(|error| {
+                    bad_input(format!("{place}: {error:#}"), "paths are taken from the recipe's own folder")
+                })?;
+                let name = if paths.len() == 1 { name.clone() } else { format!("{name} {number}") };
+                digests.insert(name, digest);
             }
         }
         Ok(digests)
     }
 
-    /// Each split, in the recipe's order.
-    fn read(&self, context: &Context) -> Result<Vec<(&str, Labelled)>> {
-        let (files, reading) = (self.files(context), self.settings.reading());
-        let mut splits: Vec<(&str, Labelled)> = files
-            .iter()
-            .map(|(split, _, paths)| Ok((*split, reading.labelled(paths)?)))
-            .collect::<Result<_>>()?;
-        if splits.iter().all(|(_, split)| split.lists_at_most_one()) {
-            splits
-                .iter_mut()
-                .filter(|(_, split)| split.always_lists)
-                .for_each(|(_, split)| split.take_single_labels());
+    /// One for each of `self.splits`.
+    fn read(&self) -> Result<Vec<Labelled>> {
+        let mut read: Vec<Labelled> =
+            self.splits.iter().map(|split| self.reading.labelled(&split.paths)).collect::<Result<_>>()?;
+        if read.iter().all(Labelled::lists_at_most_one) {
+            for split in read.iter_mut().filter(|split| split.always_lists) {
+                split.take_single_labels();
+            }
         }
-        let form = |split: &Labelled| split.rows.first().map(|row| std::mem::discriminant(&row.answer));
-        for ((_, split), (_, _, paths)) in splits.iter().zip(&files) {
-            if split.rows.is_empty() {
-                return Err(bad_input(
-                    format!("{} has no row with a label", paths[0].display()),
-                    "label some rows",
-                ));
-            } else if form(split) != form(&splits[0].1) {
-                let message = format!(
-                    "only one of {} and {} has lists of labels",
-                    paths[0].display(),
-                    files[0].2[0].display()
+        self.check_answers(&read)?;
+        let Labelled { rows, set_aside, .. } = &mut read[0];
+        let blank = rows.extract_if(.., |row| row.text.trim().is_empty());
+        set_aside.extend(blank.map(|row| SetAside { line: row.line, reason: "the text is empty".into() }));
+        for (split, Labelled { set_aside, .. }) in self.splits.iter().zip(&read) {
+            if let Some(first) = set_aside.first() {
+                let count = set_aside.len();
+                let lines = lines(set_aside.iter().map(|row| &row.line));
+                self.warn(
+                    &split.name,
+                    format!("{count} rows set aside, on {lines}; the first because {}", first.reason),
                 );
+            }
+        }
+        Ok(read)
+    }
+
+    /// Every split has answers, of the same form as training's.
+    fn check_answers(&self, read: &[Labelled]) -> Result<()> {
+        let form = |split: &Labelled| split.rows.first().map(|row| std::mem::discriminant(&row.answer));
+        for (split, labelled) in self.splits.iter().zip(read) {
+            let file = split.paths[0].display();
+            if labelled.rows.is_empty() {
+                return Err(bad_input(format!("{file} has no row with a label"), "label some rows"));
+            }
+            if form(labelled) != form(&read[0]) {
+                let message =
+                    format!("only one of {file} and {} has lists of labels", self.train_file().display());
                 return Err(bad_input(message, "give a list in every row of every file, or in none"));
             }
         }
-        let Labelled { rows, set_aside, .. } = &mut splits[0].1;
-        let blank = rows.extract_if(.., |row| row.text.trim().is_empty());
-        set_aside.extend(blank.map(|row| SetAside { line: row.line, reason: "the text is empty".into() }));
-        for (split, Labelled { set_aside, .. }) in
-            splits.iter().filter(|(_, split)| !split.set_aside.is_empty())
-        {
-            let (count, places) = (set_aside.len(), lines(set_aside.iter().map(|row| &row.line)));
-            self.warn(
-                split,
-                format!("{count} rows set aside, on {places}; the first because {}", set_aside[0].reason),
-            );
+        Ok(())
+    }
+
+    fn train_file(&self) -> &Path {
+        &self.splits[0].paths[0]
+    }
+
+    fn check_learnable(&self, known: &[&str], one_label: bool, validation: &[Row]) -> Result<()> {
+        let file = self.train_file().display();
+        if known.len() <= usize::from(one_label) {
+            let message = format!("{file} has nothing to learn: its labels or fields are {known:?}");
+            return Err(bad_input(message, "give rows of two or more labels, or rows that have fields"));
         }
-        Ok(splits)
+        if known.len() > limits::LABELS {
+            let message =
+                format!("{file} has {} labels or fields, and the limit is {}", known.len(), limits::LABELS);
+            return Err(bad_input(message, "check that `label` is the right column"));
+        }
+        if validation.is_empty() {
+            let message = format!("{file} has too few rows of each label to spare any for validation");
+            let help = "add rows, name a `validation` file, or check that `label` is the right column";
+            return Err(bad_input(message, help));
+        }
+        Ok(())
     }
 
     fn warn(&self, split: &str, what: String) {
         log::warn(format_args!("prepare {}: {split}: {what}", self.name));
     }
 
-    fn announce(&self, split: &str, summary: &Summary, known: &[&str], context: &Context) {
-        let (name, Summary { rows, labels, characters, duplicates, .. }) = (self.name, summary);
-        let (fewest, most) = (labels.values().min().unwrap_or(&0), labels.values().max().unwrap_or(&0));
-        log::info(format_args!(
-            "prepare {name}: {split} has {rows} rows, {} labels or fields ({fewest} to {most} of each), {} characters at the median ({} at most), {duplicates} duplicates",
-            labels.len(),
-            characters.p50,
-            characters.max,
-        ));
-        let warn = |what: String| self.warn(split, what);
-        let some = |labels: Vec<&String>| {
-            (!labels.is_empty()).then(|| {
-                format!(
-                    "{:?}{}",
-                    &labels[..labels.len().min(20)],
-                    if labels.len() > 20 { " and more" } else { "" }
-                )
-            })
-        };
-        if !summary.conflicting_lines.is_empty() {
-            warn(format!("a text repeats with another answer on {}", lines(&summary.conflicting_lines)));
-        }
-        for (how, by_split) in
-            [("also stand", &summary.overlap_lines), ("have a near-duplicate", &summary.near_lines)]
-        {
-            for (other, shared) in by_split.iter().filter(|(_, shared)| !shared.is_empty()) {
-                warn(format!("{} rows {how} in {other}, on {}", shared.len(), lines(shared)));
-            }
-        }
-        for group in summary.lookalike_labels().into_iter().take(20) {
-            warn(format!("{group:?} differ only in case or spaces, and are kept apart"));
-        }
-        if let Some(unseen) =
-            some(labels.keys().filter(|label| known.binary_search(&label.as_str()).is_err()).collect())
-        {
-            warn(format!("training lacks {unseen}, which will count as missed"));
-        }
-        if let Some(rare) = some(
-            labels
-                .iter()
-                .filter(|(_, count)| split == "train" && **count < RARE)
-                .map(|(label, _)| label)
-                .collect(),
-        ) {
-            warn(format!("{rare} are rare, with fewer than {RARE} rows each, and will be learned poorly"));
+    /// `known` are the labels or fields of training, in order.
+    fn describe(&self, split: &str, summary: &Summary, known: &[&str]) {
+        log::info(format_args!("prepare {}: {split} has {summary}", self.name));
+        for warning in summary.warnings(known, split == "train") {
+            self.warn(split, warning);
         }
         // The count of tokens is not known yet, but a word takes at least one.
-        for (model, settings) in context
-            .recipe
-            .models
-            .iter()
-            .filter(|(_, model)| model.task == name && model.head != Some(Head::Spans))
-        {
-            if summary.most_words > settings.max_length {
-                warn(format!(
-                    "the longest text has {} words; `{model}` reads {} tokens at a time, so texts may be cut",
-                    summary.most_words, settings.max_length
-                ));
-            }
+        let words = summary.most_words;
+        for (model, tokens) in self.max_lengths.iter().filter(|(_, tokens)| words > *tokens) {
+            let reads = format!("`{model}` reads {tokens} tokens at a time");
+            self.warn(split, format!("the longest text has {words} words; {reads}, so texts may be cut"));
         }
     }
 
-    fn check_learnable(
-        &self,
-        context: &Context,
-        known: &[&str],
-        one_label: bool,
-        validation: &[Row],
-    ) -> Result<()> {
-        let file = self.files(context)[0].2[0].display().to_string();
-        let (message, help) = if known.len() <= usize::from(one_label) {
-            (
-                format!("{file} has nothing to learn: its labels or fields are {known:?}"),
-                "give rows of two or more labels, or rows that have fields",
-            )
-        } else if known.len() > limits::LABELS {
-            (
-                format!("{file} has {} labels or fields, and the limit is {}", known.len(), limits::LABELS),
-                "check that `label` is the right column",
-            )
-        } else if validation.is_empty() {
-            (
-                format!("{file} has too few rows of each label to spare any for validation"),
-                "add rows, name a `validation` file, or check that `label` is the right column",
-            )
-        } else {
-            return Ok(());
-        };
-        Err(bad_input(message, help))
+    fn columns(&self, text: String) -> Columns {
+        let ReadOptions { label, fields, label_separator, tags, offsets, .. } = self.reading.clone();
+        Columns { kind: self.kind, text, label, fields, label_separator, tags, offsets }
     }
 }
 
-impl Step for Prepare<'_> {
+/// Whether every value says where it stands in its text.
+fn has_offsets(rows: &[Row]) -> bool {
+    rows.iter().flat_map(|row| row.answer.items_with_offsets()).all(|(_, _, start)| start.is_some())
+}
+
+fn write_compact(path: &Path, value: &impl Serialize) -> Result<()> {
+    atomic::write_with(path, |file| Ok(serde_json::to_writer(file, value)?))
+}
+
+impl Step for Prepare {
     fn id(&self) -> StepId {
-        Phase::Prepare.of(self.name)
+        Phase::Prepare.of(&self.name)
     }
 
     fn needs(&self) -> Vec<StepId> {
@@ -234,64 +258,56 @@ impl Step for Prepare<'_> {
     }
 
     fn inputs(&self, context: &Context) -> Result<Inputs> {
-        let inputs = Inputs::new(2).with("reading", self.settings.reading());
-        let inputs = inputs.with("seed", self.settings.validation.is_none().then_some(self.settings.seed));
-        Ok(self
-            .digests(context)?
-            .iter()
-            .fold(inputs, |inputs, (split, digest)| inputs.with(&format!("the {split} file"), digest)))
+        let mut inputs = Inputs::new(VERSION, self);
+        for (split, digest) in self.digests(context)? {
+            inputs = inputs.with(&format!("the {split} file"), digest);
+        }
+        Ok(inputs)
     }
 
     fn run(&self, context: &Context, job: &Job) -> Result<()> {
-        let mut read = self.read(context)?;
-        let rows_read = read.iter().map(|(_, split)| split.rows.len() + split.set_aside.len()).sum();
-        let set_aside = read
-            .iter_mut()
-            .map(|(name, split)| ((*name).to_owned(), std::mem::take(&mut split.set_aside)))
-            .collect();
-        let Labelled { rows: mut train, text_column, .. } = read.remove(0).1;
-        let mut held_out: Vec<(&str, Vec<Row>)> =
-            read.into_iter().map(|(name, split)| (name, split.rows)).collect();
-        if self.settings.validation.is_none() {
-            let validation;
-            (train, validation) = data::split(train, self.settings.seed);
-            held_out.insert(0, ("validation", validation));
+        let mut read = self.read()?;
+        let rows_read = read.iter().map(|split| split.rows.len() + split.set_aside.len()).sum();
+        let mut set_aside = BTreeMap::new();
+        for (split, labelled) in self.splits.iter().zip(&mut read) {
+            set_aside.insert(split.name.clone(), std::mem::take(&mut labelled.set_aside));
         }
+        let Labelled { rows: mut train, text_column, .. } = read.remove(0);
+        // Validation comes first.
+        let mut held_out = Vec::new();
+        if let Some(seed) = self.seed {
+            let (kept, rows) = toolkit_data::split(train, seed);
+            train = kept;
+            held_out.push(HeldOutRows { name: HeldOut::Validation.name(), output: VALIDATION, rows });
+        }
+        for (split, labelled) in self.splits[1..].iter().zip(read) {
+            held_out.push(HeldOutRows { name: &split.name, output: &split.output, rows: labelled.rows });
+        }
+        let validation = &held_out[0].rows;
         let schema = Schema::learn(&train);
-        let (known, one_label) =
-            (schema.names(), train.iter().all(|row| matches!(row.answer, Answer::Label(_))));
-        self.check_learnable(context, &known, one_label, &held_out[0].1)?;
+        let known = schema.names();
+        let one_label = train.iter().all(|row| matches!(row.answer, Answer::Label(_)));
+        self.check_learnable(&known, one_label, validation)?;
 
         let mut splits = BTreeMap::from([("train".to_owned(), Summary::of(&train, &[]))]);
-        self.announce("train", &splits["train"], &known, context);
-        let (earlier, mut offsets) = ([("train", &train[..]), ("validation", &held_out[0].1[..])], false);
-        for (split, rows) in &held_out {
-            let summary = Summary::of(rows, &earlier[..if *split == "test" { 2 } else { 1 }]);
-            self.announce(split, &summary, &known, context);
-            if *split == judged_set(self.settings).0 {
-                offsets = rows
-                    .iter()
-                    .flat_map(|row| row.answer.placed_items())
-                    .all(|(_, _, start)| start.is_some());
+        self.describe("train", &splits["train"], &known);
+        for HeldOutRows { name, output, rows } in &held_out {
+            let mut earlier = vec![("train", train.as_slice())];
+            if *output == TEST {
+                earlier.push(("validation", validation));
             }
-            let file = if self.settings.sets.contains_key(*split) {
-                set_file(split)
-            } else {
-                format!("{split}.json")
-            };
+            let summary = Summary::of(rows, &earlier);
+            self.describe(name, &summary, &known);
             let gold = Gold::new(rows.clone(), &train, summary.overlap_lines["train"].len());
-            atomic::write_with(&job.folder.join(file), |file| Ok(serde_json::to_writer(file, &gold)?))?;
-            splits.insert((*split).into(), summary);
+            write_compact(&job.folder.join(output), &gold)?;
+            splits.insert((*name).into(), summary);
         }
-        atomic::write_with(&job.folder.join(TRAIN), |file| Ok(serde_json::to_writer(file, &train)?))?;
-        let TaskSettings { kind, label, fields, label_separator, tags, offsets: counted, .. } =
-            self.settings.clone();
-        let columns =
-            Columns { kind, text: text_column, label, fields, label_separator, tags, offsets: counted };
+        write_compact(&job.folder.join(TRAIN), &train)?;
+        let judged = held_out.iter().find(|split| split.output == TEST).unwrap_or(&held_out[0]);
         let report = Report {
-            columns,
+            columns: self.columns(text_column),
             one_label,
-            offsets,
+            offsets: has_offsets(&judged.rows),
             files: self.digests(context)?,
             rows_read,
             set_aside,

@@ -5,24 +5,50 @@ use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 use serde::{Deserialize, Serialize};
+use toolkit_runtime::digest::Digest;
+use toolkit_runtime::error::{bad_input, rejected};
+use toolkit_runtime::manifest::Manifest;
+use toolkit_runtime::model::output::Reads;
+use toolkit_runtime::schema::Schema;
+use toolkit_runtime::score::metrics::Gold;
+use toolkit_store::{self as store, atomic, log};
 
-use super::work::Finished;
-use super::{Context, Inputs, Job, Phase, Step, StepId, calibrate, export, prepare, train, validate};
-use crate::error::{Rejected, bad_input};
-use crate::export::Manifest;
-use crate::log;
+use super::artifact::{ArtifactName, BUNDLE, HOST, RUNTIME};
+use super::prepare::{self, HeldOut};
+use super::{calibrate, train, validate};
 use crate::measure::Timed;
-use crate::measure::gates::{self, Verdict};
-use crate::recipe::{Artifact, DRIFT_FIGURES, Head, Lane};
+use crate::measure::gates::{self, GateResult};
+use crate::pipeline::{Context, Finished, Inputs, Job, Phase, Step, StepId};
+use crate::recipe::{Artifact, Gates, Lane, Metric, Recipe};
 use crate::registry::signature::{self, Signer};
 use crate::registry::{Bundle, Evidence, Registry, Selection, Version, card};
-use crate::store::{self, Digest, atomic};
-use crate::task::Schema;
-use crate::task::metrics::Gold;
 
+const VERSION: u32 = 2;
 const STAGED: &str = "staged.json";
 
-pub struct Stage<'a>(pub Artifact<'a>);
+#[derive(Serialize)]
+pub struct Stage {
+    /// Names the step's folder.
+    #[serde(skip)]
+    name: ArtifactName,
+    judged_on: HeldOut,
+    lane: Lane,
+    private: bool,
+    #[serde(rename = "the sweep")]
+    seed_group: Option<String>,
+    gates: Gates,
+    /// The gates of each further set.
+    sets: BTreeMap<String, Gates>,
+    /// The evidence names the recipe that staged it. A comment in the recipe is no reason to stage again.
+    #[serde(skip)]
+    recipe_sha256: Digest,
+    /// Is not in the result: `conclude` notes it, after a fresh step too.
+    #[serde(skip)]
+    settings_digest: Digest,
+    /// Only for a message: the recipe's file, line and key of each gate.
+    #[serde(skip)]
+    gate_places: BTreeMap<Metric, String>,
+}
 
 #[derive(Serialize, Deserialize)]
 struct Staged {
@@ -31,179 +57,199 @@ struct Staged {
     signature: Digest,
 }
 
-/// Where a finished step put its bundle, if it is a `stage`.
-pub fn bundle(artifacts: &Path, id: &StepId, finished: &Finished) -> Option<PathBuf> {
-    let staged: Staged = store::read_json(&finished.folder.join(STAGED)).ok()?;
-    std::path::absolute(Registry::new(artifacts).path(&Version::new(&id.name, &staged.digest))).ok()
-}
-
-impl Stage<'_> {
-    fn prepared(&self, context: &Context) -> Result<prepare::Report> {
-        context.read(&Phase::Prepare.of(&self.0.model.task), prepare::REPORT)
+impl Stage {
+    pub fn new(recipe: &Recipe, artifact: Artifact) -> Self {
+        let gates = artifact.gates();
+        let mut gate_places = BTreeMap::new();
+        for &metric in gates.keys() {
+            let keys = artifact.gate_keys(metric).unwrap_or_default();
+            let keys: Vec<&str> = keys.iter().map(String::as_str).collect();
+            gate_places.insert(metric, recipe.source.place(&keys));
+        }
+        Self {
+            name: artifact.into(),
+            judged_on: HeldOut::judged(artifact.task),
+            lane: artifact.lane(),
+            private: artifact.task.private,
+            seed_group: artifact.model.seed_group.clone(),
+            gates,
+            sets: artifact.task.sets.iter().map(|(name, set)| (name.clone(), set.gates.clone())).collect(),
+            recipe_sha256: recipe.source.digest(),
+            settings_digest: artifact.settings_digest(),
+            gate_places,
+        }
     }
 
-    /// Without the verdicts and the card's digest.
+    fn prepared(&self, context: &Context) -> Result<prepare::Report> {
+        context.read(&self.name.step(Phase::Prepare), prepare::REPORT)
+    }
+
+    fn bundle_path(&self, artifacts: &Path, digest: &Digest) -> PathBuf {
+        Registry::new(artifacts).path(&Version::new(&self.name, digest))
+    }
+
+    fn rows_digest(&self, context: &Context) -> Result<Digest> {
+        let gold: Gold = context.read(&self.name.step(Phase::Prepare), self.judged_on.file())?;
+        let rows: Vec<_> = gold.rows.iter().map(|row| (&row.text, row.answer.items_with_offsets())).collect();
+        Ok(Digest::of_json(&rows))
+    }
+
+    /// Without the gates' results and the card's digest.
     fn evidence(&self, context: &Context, manifest: &Manifest, digest: Digest) -> Result<Evidence> {
-        let artifact = self.0;
-        let earlier = Registry::new(context.artifacts).history(&Version::new(artifact, &digest))?;
-        let rule = match manifest.spec.schema {
-            Schema::Label { .. } => "accuracy: rows whose label is exactly right",
-            Schema::Labels { .. } => "micro_f1: exact labels",
-            Schema::Fields { .. } if manifest.spec.head == Head::Spans && self.prepared(context)?.offsets => {
-                "micro_f1: exact (start, end, label) spans"
-            }
-            Schema::Fields { .. } => "micro_f1: exact (field, value) pairs, as a multiset",
-        };
-        let (mut details, timed): (validate::Details, Timed) = (
-            context.read(&Phase::Validate.of(artifact), validate::DETAILS)?,
-            context.read(&Phase::Calibrate.of(artifact), calibrate::CALIBRATION)?,
-        );
-        let (Timed { calibration, plan, mut outcomes, levels }, (judged_on, rows)) =
-            (timed, prepare::judged_set(artifact.task));
-        if artifact.task.private {
+        let earlier = Registry::new(context.artifacts).history(&Version::new(&self.name, &digest))?;
+        let prepared = self.prepared(context)?;
+        let validated = self.name.step(Phase::Validate);
+        let calibrated = self.name.step(Phase::Calibrate);
+        let mut details: validate::Details = context.read(&validated, validate::DETAILS)?;
+        let Timed { benchmark, plan, mut outcomes, levels } =
+            context.read(&calibrated, calibrate::BENCHMARK)?;
+        if self.private {
             details.drift.leave_out_texts();
-            outcomes
-                .iter_mut()
-                .flat_map(|outcome| &mut outcome.error)
-                .for_each(|error| *error = "failed".into());
+            for error in outcomes.iter_mut().flat_map(|outcome| &mut outcome.error) {
+                *error = "failed".into();
+            }
         }
+        let measured = &context.finished[&calibrated].inputs;
         Ok(Evidence {
             format_version: Evidence::VERSION,
-            name: artifact.to_string(),
+            name: self.name.to_string(),
             card_sha256: digest.clone(),
             digest,
             signer: Signer::own()?.public().fingerprint(),
             created: log::now(),
             toolkit: env!("CARGO_PKG_VERSION").into(),
-            recipe_sha256: context.recipe.source.digest(),
-            data: self.prepared(context)?.files,
+            recipe_sha256: self.recipe_sha256.clone(),
+            data: prepared.files,
             origin: manifest.origin.clone(),
             files: manifest.files.clone(),
-            runtime: context.finished[&Phase::Calibrate.of(artifact)].inputs.get("the runtime")?,
-            host: context.finished[&Phase::Calibrate.of(artifact)].inputs.get("host")?,
-            lane: artifact.lane(),
-            judged_on: judged_on.into(),
-            rule: rule.into(),
-            metrics: context.read(&Phase::Validate.of(artifact), validate::METRICS)?,
+            runtime: measured.get(RUNTIME)?,
+            host: measured.get(HOST)?,
+            lane: self.lane,
+            judged_on: self.judged_on.name().into(),
+            rule: scoring_rule(manifest, prepared.offsets).into(),
+            metrics: context.read(&validated, validate::METRICS)?,
             sets: details.sets,
             drift: details.drift,
-            calibration,
+            benchmark,
             plan,
             load: levels,
             gates: Vec::new(),
-            training: context.read(&Phase::Train.of(artifact.model_name), train::REPORT)?,
-            seed_group: artifact
-                .model
-                .seed_group
-                .as_ref()
-                .map(|group| format!("{group}.{}", artifact.export)),
-            rows_sha256: Digest::of_json(
-                &context
-                    .read::<Gold>(&Phase::Prepare.of(&artifact.model.task), rows)?
-                    .rows
-                    .iter()
-                    .map(|row| (&row.text, row.answer.placed_items()))
-                    .collect::<Vec<_>>(),
-            ),
+            training: context.read(&self.name.step(Phase::Train), train::REPORT)?,
+            seed_group: self.seed_group.as_ref().map(|group| format!("{group}.{}", self.name.export)),
+            rows_sha256: self.rows_digest(context)?,
             row_counts: details.row_counts,
             requests: outcomes,
             earlier,
         })
     }
 
-    fn judge(&self, evidence: &Evidence) -> Vec<Verdict> {
-        let mut verdicts = gates::judge(&self.0.gates(), &evidence.metrics, &evidence.calibration);
-        for verdict in &mut verdicts {
-            verdict.advisory =
-                evidence.lane == Lane::Performance && DRIFT_FIGURES.contains(&verdict.gate.as_str());
+    fn judge(&self, evidence: &Evidence) -> Vec<GateResult> {
+        let mut results = gates::judge(&self.gates, &evidence.metrics, &evidence.benchmark);
+        for result in &mut results {
+            result.advisory = self.lane == Lane::Performance && result.metric().is_some_and(Metric::is_drift);
         }
-        verdicts.extend(
-            self.0
-                .task
-                .sets
-                .iter()
-                .flat_map(|(name, set)| gates::judge_set(name, &set.gates, evidence.sets.get(name))),
-        );
-        verdicts
+        for (set, gates) in &self.sets {
+            results.extend(gates::judge_set(set, gates, evidence.sets.get(set)));
+        }
+        results
+    }
+
+    /// Fills in the gates' results and the card's digest, and returns the card.
+    fn judge_and_render(&self, manifest: &Manifest, evidence: &mut Evidence) -> Result<String> {
+        let files_mib = evidence.benchmark.size_mib;
+        let mut card = String::new();
+        // The size covers the card and the evidence, which state it: one draft of them gives their length.
+        for _ in 0..2 {
+            let metadata = card.len() + evidence.to_text()?.len();
+            evidence.benchmark.size_mib = ((files_mib + store::mib(metadata as u64)) * 1e3).ceil() / 1e3;
+            evidence.gates = self.judge(evidence);
+            card = card::render(manifest, evidence);
+        }
+        evidence.card_sha256 = Digest::of(&card);
+        Ok(card)
+    }
+
+    fn refuse_if_failed(&self, results: &[GateResult]) -> Result<()> {
+        let mut failed = Vec::new();
+        for result in results.iter().filter(|result| !result.passed) {
+            if result.advisory {
+                log::warn(format_args!("{}: {result}; in the performance lane this only advises", self.id()));
+            } else {
+                failed.push(result.to_string());
+            }
+        }
+        if failed.is_empty() { Ok(()) } else { Err(rejected(format!("gate failed: {}", failed.join("; ")))) }
+    }
+
+    fn is_intact(&self, context: &Context, finished: &Finished) -> Result<bool> {
+        let staged: Staged = store::read_json(&finished.folder.join(STAGED))?;
+        let Bundle { path, manifest, evidence } =
+            Bundle::open(&self.bundle_path(context.artifacts, &staged.digest))?;
+        manifest.verify(&path, |file| context.digests.of_file(file))?;
+        let metadata = [
+            (Evidence::FILE, staged.evidence),
+            (signature::FILE, staged.signature),
+            (card::FILE, evidence.card_sha256),
+        ];
+        Ok(metadata.iter().all(|(file, digest)| context.digests.matches(&path.join(file), digest)))
     }
 }
 
-impl Step for Stage<'_> {
+/// What the main metric counts.
+fn scoring_rule(manifest: &Manifest, rows_have_offsets: bool) -> &'static str {
+    let marks_spans = manifest.head.kind().reads() == Reads::EachToken;
+    match manifest.head.schema() {
+        Schema::Label { .. } => "accuracy: rows whose label is exactly right",
+        Schema::Labels { .. } => "micro_f1: exact labels",
+        Schema::Fields { .. } if marks_spans && rows_have_offsets => {
+            "micro_f1: exact (start, end, label) spans"
+        }
+        Schema::Fields { .. } => "micro_f1: exact (field, value) pairs, as a multiset",
+    }
+}
+
+impl Step for Stage {
     fn id(&self) -> StepId {
-        Phase::Stage.of(self.0)
+        self.name.step(Phase::Stage)
     }
 
     fn needs(&self) -> Vec<StepId> {
-        let own = [Phase::Export, Phase::Validate, Phase::Calibrate].map(|phase| phase.of(self.0));
-        [Phase::Prepare.of(&self.0.model.task), Phase::Train.of(self.0.model_name)]
-            .into_iter()
-            .chain(own)
-            .collect()
+        let phases = [Phase::Prepare, Phase::Train, Phase::Export, Phase::Validate, Phase::Calibrate];
+        phases.map(|phase| self.name.step(phase)).into()
     }
 
     fn inputs(&self, context: &Context) -> Result<Inputs> {
-        let (artifact, signer) =
-            (self.0, if context.read_only { Signer::existing()? } else { Some(Signer::own()?) });
-        let set_gates: BTreeMap<_, _> =
-            artifact.task.sets.iter().map(|(name, set)| (name, &set.gates)).collect();
-        Ok(Inputs::new(1)
-            .with("the exported files", context.digest(&Phase::Export.of(artifact), export::BUNDLE))
-            .with("the metrics", context.digest(&Phase::Validate.of(artifact), ""))
-            .with("the calibration", context.digest(&Phase::Calibrate.of(artifact), calibrate::CALIBRATION))
-            .with("the training report", context.digest(&Phase::Train.of(artifact.model_name), train::REPORT))
+        let signer = if context.read_only { Signer::existing()? } else { Some(Signer::own()?) };
+        let digest = |phase, prefix| context.digest(&self.name.step(phase), prefix);
+        Ok(Inputs::new(VERSION, self)
+            .with("the exported files", digest(Phase::Export, BUNDLE))
+            .with("the metrics", digest(Phase::Validate, ""))
+            .with("the calibration", digest(Phase::Calibrate, calibrate::BENCHMARK))
+            .with("the training report", digest(Phase::Train, train::REPORT))
             .with("data", self.prepared(context)?.files)
-            .with("the signing key", signer.map(|signer| signer.public().fingerprint()))
-            .with("lane", artifact.lane())
-            .with("private", artifact.task.private)
-            .with("the sweep", &artifact.model.seed_group)
-            .with("sets", set_gates)
-            .with("gates", artifact.gates()))
+            .with("the signing key", signer.map(|signer| signer.public().fingerprint())))
     }
 
     /// A gate on the main metric that this task does not have could only ever fail.
     fn check(&self, context: &Context) -> Result<()> {
         let (has, lacks) = if self.prepared(context)?.one_label {
-            ("accuracy", "micro_f1")
+            (Metric::Accuracy, Metric::MicroF1)
         } else {
-            ("micro_f1", "accuracy")
+            (Metric::MicroF1, Metric::Accuracy)
         };
-        let Some(keys) = self.0.gate_keys(lacks) else { return Ok(()) };
-        let place = context.recipe.source.place(&keys.iter().map(String::as_str).collect::<Vec<_>>());
+        let Some(place) = self.gate_places.get(&lacks) else { return Ok(()) };
         Err(bad_input(format!("{place}: this task has no `{lacks}`"), format!("its main metric is `{has}`")))
     }
 
     fn run(&self, context: &Context, job: &Job) -> Result<()> {
-        let (artifact, exported) = (self.0, context.path(&Phase::Export.of(self.0), export::BUNDLE));
+        let exported = self.name.bundle(context);
         let manifest = Manifest::read(&exported)?;
-        let mut evidence =
-            self.evidence(context, &manifest, Digest::of_file(&exported.join(Manifest::FILE))?)?;
-
-        // The size covers the card and the evidence, which state it: one draft of them gives their length.
-        let (files_mib, mut card) = (evidence.calibration.size_mib, String::new());
-        for _ in 0..2 {
-            let papers = card.len() + evidence.to_text()?.len();
-            evidence.calibration.size_mib = ((files_mib + store::mib(papers as u64)) * 1e3).ceil() / 1e3;
-            evidence.gates = self.judge(&evidence);
-            card = card::render(&manifest, &evidence);
-        }
-        evidence.card_sha256 = Digest::of(&card);
-
-        let missed = |advisory: bool| {
-            evidence
-                .gates
-                .iter()
-                .filter(move |one| !one.passed && one.advisory == advisory)
-                .map(Verdict::to_string)
-        };
-        missed(true).for_each(|advice| {
-            log::warn(format_args!("stage {artifact}: {advice}; in the performance lane this only advises"))
-        });
-        let failed: Vec<String> = missed(false).collect();
-        if !failed.is_empty() {
-            return Err(Rejected(format!("gate failed: {}", failed.join("; "))).into());
-        }
+        let digest = Digest::of_file(&exported.join(Manifest::FILE))?;
+        let mut evidence = self.evidence(context, &manifest, digest)?;
+        let card = self.judge_and_render(&manifest, &mut evidence)?;
+        self.refuse_if_failed(&evidence.gates)?;
         let path = Registry::new(context.artifacts).stage(&exported, &card, &evidence, &Signer::own()?)?;
-        log::info(format_args!("stage {artifact}: passed every gate; the bundle is {}", path.display()));
+        log::info(format_args!("{}: passed every gate; the bundle is {}", self.id(), path.display()));
         let staged = Staged {
             digest: evidence.digest,
             evidence: Digest::of_file(&path.join(Evidence::FILE))?,
@@ -213,24 +259,17 @@ impl Step for Stage<'_> {
     }
 
     fn effects_stand(&self, context: &Context, finished: &Finished) -> bool {
-        let intact = || -> Result<bool> {
-            let staged: Staged = store::read_json(&finished.folder.join(STAGED))?;
-            let Bundle { path, manifest, evidence } =
-                Bundle::open(&Registry::new(context.artifacts).path(&Version::new(self.0, &staged.digest)))?;
-            manifest.verify(&path, |file| context.digests.of_file(file))?;
-            let papers = [
-                (Evidence::FILE, staged.evidence),
-                (signature::FILE, staged.signature),
-                (card::FILE, evidence.card_sha256),
-            ];
-            Ok(papers.iter().all(|(file, digest)| context.digests.matches(&path.join(file), digest)))
-        };
-        intact().unwrap_or(false)
+        self.is_intact(context, finished).unwrap_or(false)
     }
 
     fn conclude(&self, context: &Context, finished: &Finished) -> Result<()> {
         let Staged { digest, .. } = store::read_json(&finished.folder.join(STAGED))?;
-        Registry::new(context.artifacts)
-            .select(&self.0.to_string(), Selection { digest, settings: self.0.settings_digest() })
+        let selection = Selection { digest, settings: self.settings_digest.clone() };
+        Registry::new(context.artifacts).select(&self.name.to_string(), selection)
+    }
+
+    fn bundle(&self, artifacts: &Path, finished: &Finished) -> Option<PathBuf> {
+        let staged: Staged = store::read_json(&finished.folder.join(STAGED)).ok()?;
+        std::path::absolute(self.bundle_path(artifacts, &staged.digest)).ok()
     }
 }

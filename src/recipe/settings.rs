@@ -2,37 +2,18 @@
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
+use std::time::Duration;
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
+use strum::Display;
+use toolkit_data::{FileFormat, ReadOptions};
+use toolkit_runtime::choices::{Decoding, Export, PromptFormat};
+use toolkit_runtime::columns::{Kind, Offsets};
+use toolkit_runtime::head::HeadKind;
+use toolkit_train::options::{TrainSettings, Vocabulary};
 
-pub use crate::data::Kind;
-use crate::data::{Form, Offsets, Reading, words};
-
-words!(Head { Generate = "generate", Label = "label", Spans = "spans" });
-words!(
-    /// Whether drift from the trained model gates an export, or only advises.
-    Lane { Quality = "quality", Performance = "performance" }
-);
-words!(Auto { Auto = "auto" });
-words!(Balanced { Balanced = "balanced" });
-words!(Precision { Auto = "auto", F32 = "f32", Bf16 = "bf16", F16 = "f16" });
-words!(
-    /// How a text is put to the model.
-    Format { Raw = "raw", Chat = "chat" }
-);
-words!(Vocabulary { Trim = "trim", Full = "full" });
-words!(Decoding { Constrained = "constrained", Free = "free" });
-words!(DeviceChoice { Auto = "auto", Cpu = "cpu", Gpu = "gpu" });
-words!(Export {
-    OnnxInt8 = "onnx-int8",
-    OnnxF32 = "onnx-f32",
-    GgufQ8 = "gguf-q8_0",
-    GgufF16 = "gguf-f16",
-    GgufBf16 = "gguf-bf16",
-    GgufQ4 = "gguf-q4_k_m",
-    Safetensors = "safetensors"
-});
+use super::gates::{Gates, WrittenGates, known_gates};
 
 /// Tasks (data and gates) and models (a base, how to train it, and its exports).
 #[derive(Deserialize, JsonSchema)]
@@ -72,7 +53,7 @@ pub struct TaskSettings {
     /// What spans' offsets count.
     pub offsets: Option<Offsets>,
     /// The files' form, where their content misleads.
-    pub form: Option<Form>,
+    pub form: Option<FileFormat>,
     pub encoding: Option<String>,
     /// What parts a table's cells.
     pub separator: Option<char>,
@@ -83,7 +64,8 @@ pub struct TaskSettings {
     /// Seeds the validation split.
     #[serde(default)]
     pub seed: u64,
-    #[serde(default)]
+    #[serde(default, deserialize_with = "known_gates")]
+    #[schemars(with = "WrittenGates")]
     pub gates: Gates,
     /// Further sets that each artifact is scored on, such as a safety or regression suite.
     #[serde(default)]
@@ -97,7 +79,8 @@ pub struct TaskSettings {
 #[serde(deny_unknown_fields)]
 pub struct SetSettings {
     pub file: Files,
-    #[serde(default)]
+    #[serde(default, deserialize_with = "known_gates")]
+    #[schemars(with = "WrittenGates")]
     pub gates: Gates,
 }
 
@@ -118,35 +101,20 @@ impl Files {
 }
 
 impl TaskSettings {
-    pub fn reading(&self) -> Reading {
-        let Self {
-            kind,
-            text,
-            label,
-            fields,
-            label_separator,
-            tags,
-            offsets,
-            form,
-            encoding,
-            separator,
-            quotes,
-            sheet,
-            ..
-        } = self.clone();
-        Reading {
-            kind: Some(kind),
-            text,
-            label,
-            fields,
-            label_separator,
-            tags,
-            offsets,
-            form,
-            encoding,
-            separator,
-            quotes,
-            sheet,
+    pub fn read_options(&self) -> ReadOptions {
+        ReadOptions {
+            kind: Some(self.kind),
+            text: self.text.clone(),
+            label: self.label.clone(),
+            fields: self.fields.clone(),
+            label_separator: self.label_separator.clone(),
+            tags: self.tags.clone(),
+            offsets: self.offsets,
+            form: self.form,
+            encoding: self.encoding.clone(),
+            separator: self.separator,
+            quotes: self.quotes,
+            sheet: self.sheet.clone(),
             trained: None,
         }
     }
@@ -160,14 +128,14 @@ pub struct ModelSettings {
     pub layers: Option<Layers>,
     /// Validation score that `layers = "auto"` may give up.
     pub tolerance: Option<f64>,
-    pub head: Option<Head>,
+    pub head: Option<HeadKind>,
     #[serde(default = "both_formats")]
-    pub formats: Vec<Format>,
+    pub formats: Vec<PromptFormat>,
     pub vocabulary: Option<Vocabulary>,
     /// Common tokens kept beside those that the training rows use.
     pub vocabulary_budget: Option<usize>,
     /// Tokens of a text that the model reads.
-    #[serde(default = "number::<512>")]
+    #[serde(default = "usual_max_length")]
     pub max_length: usize,
     #[serde(default = "constrained")]
     pub decoding: Decoding,
@@ -180,12 +148,6 @@ pub struct ModelSettings {
     pub teacher: Option<String>,
     /// Texts for the teacher to answer.
     pub unlabelled: Option<PathBuf>,
-    /// In a search, the model whose trained weights stand in for the base.
-    #[serde(skip)]
-    pub parent: Option<String>,
-    /// In a search, whether half of the parent's MLP neurons are left out.
-    #[serde(skip)]
-    pub halved: bool,
     /// Values to try. Each combination becomes a model of its own.
     #[serde(default, skip_serializing)]
     #[expect(dead_code, reason = "it is expanded before the keys are read, and stands here for the schema")]
@@ -199,12 +161,13 @@ pub struct ModelSettings {
     pub export: BTreeMap<Export, ExportSettings>,
     #[serde(default)]
     pub train: TrainSettings,
-    #[serde(default)]
+    #[serde(default, deserialize_with = "known_gates")]
+    #[schemars(with = "WrittenGates")]
     pub gates: Gates,
 }
 
-fn both_formats() -> Vec<Format> {
-    vec![Format::Raw, Format::Chat]
+fn both_formats() -> Vec<PromptFormat> {
+    vec![PromptFormat::Raw, PromptFormat::Chat]
 }
 
 fn usual_exports() -> Vec<Export> {
@@ -215,8 +178,8 @@ fn constrained() -> Decoding {
     Decoding::Constrained
 }
 
-fn number<const N: usize>() -> usize {
-    N
+fn usual_max_length() -> usize {
+    512
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
@@ -227,11 +190,11 @@ pub enum Layers {
     Search(Auto),
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
-#[serde(untagged, expecting = "expected \"balanced\", or a table of labels and weights")]
-pub enum ClassWeights {
-    Balanced(Balanced),
-    Given(BTreeMap<String, f64>),
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema, Display)]
+#[serde(rename_all = "lowercase")]
+#[strum(serialize_all = "lowercase")]
+pub enum Auto {
+    Auto,
 }
 
 impl ModelSettings {
@@ -245,66 +208,18 @@ impl ModelSettings {
 pub struct ExportSettings {
     pub reduce_range: Option<bool>,
     pub lane: Option<Lane>,
+    #[serde(deserialize_with = "known_gates")]
+    #[schemars(with = "WrittenGates")]
     pub gates: Gates,
 }
 
-/// What is absent follows from the data and the model; see `train::Settings`.
-#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
-#[serde(default, deny_unknown_fields)]
-pub struct TrainSettings {
-    pub epochs: Option<usize>,
-    pub learning_rate: Option<f64>,
-    /// The token table's learning rate, as a share of `learning_rate`.
-    pub embedding_rate: Option<f64>,
-    pub batch_size: Option<usize>,
-    /// Tokens in one forward and backward pass. A larger batch takes several, with the same result.
-    pub micro_batch: Option<usize>,
-    pub weight_decay: f64,
-    /// Share of the steps over which the learning rate rises.
-    pub warmup: f64,
-    /// Largest norm of all gradients together.
-    pub clip: f64,
-    pub dropout: Option<f64>,
-    pub label_smoothing: Option<f64>,
-    pub class_weights: Option<ClassWeights>,
-    /// Chance that a copied value is exchanged for another in a training row.
-    pub swap_values: Option<f64>,
-    /// How many of the first layers are left as they are.
-    pub freeze: usize,
-    /// The rank of the adapters that are trained in place of the layers.
-    pub lora: Option<usize>,
-    pub seed: u64,
-    pub device: DeviceChoice,
-    /// The type that a GPU multiplies in.
-    pub precision: Precision,
-    /// Left out of keys and evidence: it changes no result.
-    #[serde(skip_serializing)]
-    pub checkpoint_seconds: f64,
-}
-
-impl Default for TrainSettings {
-    fn default() -> Self {
-        Self {
-            epochs: None,
-            learning_rate: None,
-            embedding_rate: None,
-            batch_size: None,
-            micro_batch: None,
-            weight_decay: 0.01,
-            warmup: 0.06,
-            clip: 1.0,
-            dropout: None,
-            label_smoothing: None,
-            class_weights: None,
-            swap_values: None,
-            freeze: 0,
-            lora: None,
-            seed: 0,
-            device: DeviceChoice::Auto,
-            precision: Precision::Auto,
-            checkpoint_seconds: 120.0,
-        }
-    }
+/// Whether drift from the trained model gates an export, or only advises.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema, Display)]
+#[serde(rename_all = "lowercase")]
+#[strum(serialize_all = "lowercase")]
+pub enum Lane {
+    Quality,
+    Performance,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
@@ -320,15 +235,30 @@ pub struct MeasureSettings {
     pub latency_budget_ms: f64,
 }
 
+impl MeasureSettings {
+    pub fn timeout(&self) -> Duration {
+        Duration::from_secs_f64(self.timeout_seconds)
+    }
+}
+
 impl Default for MeasureSettings {
     fn default() -> Self {
         Self { requests: 200, warmup: 5, timeout_seconds: 120.0, concurrency: None, latency_budget_ms: 50.0 }
     }
 }
 
-words!(SlurmScope {
-    All = "all", Train = "train", Evaluate = "evaluate", Export = "export", Validate = "validate", Calibrate = "calibrate", Stage = "stage"
-});
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema, Display)]
+#[serde(rename_all = "lowercase")]
+#[strum(serialize_all = "lowercase")]
+pub enum SlurmScope {
+    All,
+    Train,
+    Evaluate,
+    Export,
+    Validate,
+    Calibrate,
+    Stage,
+}
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
@@ -343,15 +273,4 @@ pub struct Resources {
     /// As Slurm spells them, such as "16G" and "2:00:00".
     pub memory: Option<String>,
     pub time: Option<String>,
-}
-
-pub type Gates = BTreeMap<String, Limit>;
-
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[serde(deny_unknown_fields, expecting = "a limit such as { min = 0.9 } or { max = 50 }")]
-pub struct Limit {
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub min: Option<f64>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub max: Option<f64>,
 }

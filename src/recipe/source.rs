@@ -9,10 +9,9 @@ use serde::{Deserialize, Serialize};
 use serde_path_to_error::Segment;
 use toml::de::{DeTable, DeValue};
 use toml::{Table, Value};
-
-use crate::data::encoding::Utf8;
-use crate::error::{bad_input, suggest};
-use crate::store::Digest;
+use toolkit_data::encoding::Utf8;
+use toolkit_runtime::digest::Digest;
+use toolkit_runtime::error::{bad_input, suggest};
 
 /// It can be stored, so that a job reads the recipe as it was when the job was submitted.
 #[derive(Clone, Serialize, Deserialize)]
@@ -54,47 +53,52 @@ impl Source {
     }
 
     pub(super) fn table(&self) -> Result<Table> {
-        let mut table: Table = toml::from_str(&self.text).map_err(|error| {
-            let line = self.line_at(error.span().map_or(0, |span| span.start));
-            let message = format!("{}:{line}: {}", self.path.display(), error.message());
-            let help = match self.text.lines().nth(line - 1).unwrap_or_default() {
-                line if line.contains('\\') => {
-                    "write paths with /, or in 'single quotes': between \" a backslash is an escape"
-                }
-                line if line.contains(['“', '”', '‘', '’']) => {
-                    "an editor has curled the quotes; make them straight"
-                }
-                _ => "a recipe is TOML: strings need quotes, and each key stands once",
-            };
-            bad_input(message, help)
-        })?;
+        let mut table: Table = toml::from_str(&self.text).map_err(|error| self.syntax_error(&error))?;
         merge(&mut table, self.overrides.clone());
         Ok(table)
     }
 
+    fn syntax_error(&self, error: &toml::de::Error) -> anyhow::Error {
+        let number = self.line_at(error.span().map_or(0, |span| span.start));
+        let line = self.text.lines().nth(number - 1).unwrap_or_default();
+        let help = if line.contains('\\') {
+            "write paths with /, or in 'single quotes': between \" a backslash is an escape"
+        } else if line.contains(['“', '”', '‘', '’']) {
+            "an editor has curled the quotes; make them straight"
+        } else {
+            "a recipe is TOML: strings need quotes, and each key stands once"
+        };
+        bad_input(format!("{}:{number}: {}", self.path.display(), error.message()), help)
+    }
+
     pub(super) fn parse<T: DeserializeOwned>(&self, table: Table) -> Result<T> {
         serde_path_to_error::deserialize(Value::Table(table)).map_err(|error| {
-            let keys: Vec<&str> = (error.path().iter())
-                .filter_map(
-                    |segment| if let Segment::Map { key } = segment { Some(key.as_str()) } else { None },
-                )
-                .collect();
-            let message = error.inner().message();
-            // serde words these as "unknown field `given`, expected one of `a`, `b`".
-            let quoted: Vec<&str> = message.split('`').skip(1).step_by(2).collect();
-            match (message.split(' ').take(2).collect::<Vec<_>>().as_slice(), quoted.as_slice()) {
-                (["unknown", what], [given, known @ ..]) => {
-                    let what = if *what == "field" { "key" } else { "value" };
-                    self.error(&keys, format!("unknown {what} `{given}`"), suggest(given, known))
+            let mut keys = Vec::new();
+            for segment in error.path().iter() {
+                if let Segment::Map { key } = segment {
+                    keys.push(key.as_str());
                 }
-                (["missing", _], [key]) => self.error(
-                    &keys,
-                    format!("the key `{key}` is missing"),
-                    format!("add `{key}`; it is required"),
-                ),
-                _ => self.error(&keys, message, "docs/recipes.md lists every key and what it takes"),
             }
+            self.serde_error(&keys, error.inner().message())
         })
+    }
+
+    /// Rewords serde's messages, such as "unknown field `given`, expected one of `a`, `b`".
+    fn serde_error(&self, keys: &[&str], message: &str) -> anyhow::Error {
+        let opening: Vec<&str> = message.split(' ').take(2).collect();
+        let quoted: Vec<&str> = message.split('`').skip(1).step_by(2).collect();
+        match (opening.as_slice(), quoted.as_slice()) {
+            (["unknown", what], [given, known @ ..]) => {
+                let what = if *what == "field" { "key" } else { "value" };
+                self.error(keys, format!("unknown {what} `{given}`"), suggest(given, known))
+            }
+            (["missing", _], [key]) => self.error(
+                keys,
+                format!("the key `{key}` is missing"),
+                format!("add `{key}`; it is required"),
+            ),
+            _ => self.error(keys, message, "docs/recipes.md lists every key and what it takes"),
+        }
     }
 
     pub fn error(&self, keys: &[&str], message: impl AsRef<str>, help: impl Into<String>) -> anyhow::Error {
@@ -106,23 +110,28 @@ impl Source {
         if let ["models", name, rest @ ..] = keys
             && let Some(written) = self.swept.get(*name)
         {
-            return format!("{} (as {name})", self.place(&[&["models", written], rest].concat()));
+            let written_keys = [&["models", written.as_str()], rest].concat();
+            return format!("{} (as {name})", self.place(&written_keys));
         }
-        let (file, dotted) = (self.path.display(), keys.join("."));
+        let file = self.path.display();
+        let dotted = keys.join(".");
         let Some((first, rest)) = keys.split_first() else { return file.to_string() };
-        let set = rest.iter().fold(self.overrides.get(*first), |value, key| value?.get(key));
-        let (line, whole) = self.line_of(keys);
-        match (set, line) {
-            (Some(value), _) if !value.is_table() || !whole => format!("--set {dotted}"),
-            (_, Some(line)) => format!("{file}:{line}: {dotted}"),
-            (_, None) => format!("{file}: {dotted}"),
+        let overridden = rest.iter().fold(self.overrides.get(*first), |value, key| value?.get(key));
+        let (line, in_text) = self.line_of(keys);
+        if overridden.is_some_and(|value| !value.is_table() || !in_text) {
+            return format!("--set {dotted}");
+        }
+        match line {
+            Some(line) => format!("{file}:{line}: {dotted}"),
+            None => format!("{file}: {dotted}"),
         }
     }
 
     /// The line of the deepest of `keys` that the text holds, and whether that is the last.
     fn line_of(&self, keys: &[&str]) -> (Option<usize>, bool) {
         let Ok(root) = DeTable::parse(&self.text) else { return (None, false) };
-        let (mut table, mut line) = (Some(root.get_ref()), None);
+        let mut table = Some(root.get_ref());
+        let mut line = None;
         for key in keys {
             let found = table.and_then(|table| table.iter().find(|(name, _)| name.get_ref() == key));
             let Some((name, value)) = found else { return (line, false) };
@@ -140,29 +149,32 @@ impl Source {
 /// In whatever encoding and line endings an editor has saved it.
 fn read_text(path: &Path) -> std::io::Result<String> {
     let file = std::io::BufReader::new(std::fs::File::open(path)?);
-    let text = std::io::read_to_string(Utf8::new(file, &path.display().to_string(), None)?)?;
+    let decoded = Utf8::new(file, &path.display().to_string(), None)?;
+    let text = std::io::read_to_string(decoded)?;
     Ok(text.replace("\r\n", "\n").replace('\r', "\n"))
 }
 
 /// A value that is not TOML is taken as a string, since the shell has eaten its quotes.
 fn parse_set(set: &str) -> Result<Table> {
-    let parsed = set.split_once('=').and_then(|(key, value)| {
-        let quoted = || toml::from_str(&format!("{key} = {}", Value::from(value)));
-        toml::from_str(&format!("{key} = {value}")).or_else(|_| quoted()).ok()
-    });
-    parsed.ok_or_else(|| {
-        bad_input(
-            format!("--set {set}: expected key.path=value"),
-            "for example: --set models.intent.train.epochs=5",
-        )
-    })
+    let malformed = || {
+        let help = "for example: --set models.intent.train.epochs=5";
+        bad_input(format!("--set {set}: expected key.path=value"), help)
+    };
+    let Some((key, value)) = set.split_once('=') else { return Err(malformed()) };
+    if let Ok(table) = toml::from_str::<Table>(&format!("{key} = {value}")) {
+        return Ok(table);
+    }
+    let quoted = Value::from(value);
+    toml::from_str(&format!("{key} = {quoted}")).map_err(|_| malformed())
 }
 
 pub(super) fn merge(base: &mut Table, over: Table) {
     for (key, value) in over {
         match (base.get_mut(&key), value) {
             (Some(Value::Table(inner)), Value::Table(value)) => merge(inner, value),
-            (_, value) => drop(base.insert(key, value)),
+            (_, value) => {
+                base.insert(key, value);
+            }
         }
     }
 }

@@ -5,11 +5,11 @@ use std::fmt;
 use std::path::PathBuf;
 
 use anyhow::{Context, Result};
+use toolkit_runtime::error::{bad_input, suggest};
+use toolkit_store::{self as store, atomic};
 
-use super::{Registry, Version};
-use crate::error::bad_input;
-use crate::store::folder_names;
-use crate::store::{self, atomic};
+use super::staged::Registry;
+use super::version::Version;
 
 #[derive(Clone)]
 pub struct Channel {
@@ -27,24 +27,46 @@ impl fmt::Display for Channel {
 
 impl Registry {
     pub fn channel(&self, task: &str, name: &str) -> Result<Channel> {
-        if let Some(bad) = [task, name].into_iter().find(|part| !store::is_name(part)) {
-            return Err(bad_input(format!("`{bad}` cannot name a task or a channel"), store::NAMES));
+        for part in [task, name] {
+            if !store::is_name(part) {
+                return Err(bad_input(format!("`{part}` cannot name a task or a channel"), store::NAMES));
+            }
         }
-        Ok(Channel {
-            task: task.into(),
-            name: name.into(),
-            link: self.artifacts.join("channels").join(task).join(name),
-        })
+        let link = self.artifacts.join("channels").join(task).join(name);
+        Ok(Channel { task: task.into(), name: name.into(), link })
     }
 
     pub fn channels(&self) -> Vec<Channel> {
         let root = self.artifacts.join("channels");
-        let of_task = |task: String| {
-            folder_names(&root.join(&task))
-                .into_iter()
-                .filter_map(move |name| self.channel(&task, &name).ok())
+        let mut channels = Vec::new();
+        for task in store::folder_names(&root) {
+            for name in store::folder_names(&root.join(&task)) {
+                if let Ok(channel) = self.channel(&task, &name) {
+                    channels.push(channel);
+                }
+            }
+        }
+        channels
+    }
+
+    pub(super) fn channels_held_by(&self, version: &Version) -> Vec<Channel> {
+        let mut channels = self.channels();
+        channels.retain(|channel| channel.holder().as_ref() == Some(version));
+        channels
+    }
+
+    /// The channel that `TASK:CHANNEL` names, which must have been promoted to.
+    pub fn held_channel(&self, reference: &str) -> Result<Channel> {
+        let channels = self.channels();
+        if let Some(channel) = channels.iter().find(|channel| channel.to_string() == reference) {
+            return Ok(channel.clone());
+        }
+        let help = if channels.is_empty() {
+            "there is no channel yet; `toolkit promote REF --to CHANNEL` makes one".into()
+        } else {
+            suggest(reference, channels.iter().map(Channel::to_string))
         };
-        folder_names(&root).into_iter().flat_map(of_task).collect()
+        Err(bad_input(format!("there is no channel `{reference}`"), help))
     }
 }
 
@@ -52,7 +74,9 @@ impl Channel {
     pub fn holder(&self) -> Option<Version> {
         let target = std::fs::read_link(&self.link).ok()?;
         let mut parts = target.iter().rev().map(|part| part.to_string_lossy().into_owned());
-        Some(Version { short: parts.next()?, name: parts.next()? })
+        let short = parts.next()?;
+        let name = parts.next()?;
+        Some(Version { name, short })
     }
 
     fn history_file(&self) -> PathBuf {
@@ -61,7 +85,8 @@ impl Channel {
 
     /// Oldest first, and the holder last. The link has the last word: a kill can leave the list one step ahead.
     pub fn history(&self) -> Result<Vec<Version>> {
-        let (file, Some(holder)) = (self.history_file(), self.holder()) else { return Ok(Vec::new()) };
+        let Some(holder) = self.holder() else { return Ok(Vec::new()) };
+        let file = self.history_file();
         let help = "mend it, or remove it to give up this channel's rollbacks";
         let mut history: Vec<Version> =
             if file.exists() { store::read_input_json(&file, help)? } else { Vec::new() };
@@ -83,7 +108,9 @@ impl Channel {
     }
 
     pub(super) fn advance(&self, version: &Version) -> Result<()> {
-        atomic::write_json(&self.history_file(), &[self.history()?, vec![version.clone()]].concat())?;
+        let mut history = self.history()?;
+        history.push(version.clone());
+        atomic::write_json(&self.history_file(), &history)?;
         self.point_at(version)
     }
 
@@ -91,7 +118,8 @@ impl Channel {
         let mut history = self.history()?;
         atomic::write_json(&self.history_file(), &history)?;
         history.pop();
-        self.point_at(history.last().context("there is nothing to go back to")?)?;
+        let target = history.last().context("there is nothing to go back to")?;
+        self.point_at(target)?;
         atomic::write_json(&self.history_file(), &history)
     }
 }

@@ -5,15 +5,19 @@ use std::collections::BTreeMap;
 use anyhow::Result;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
-use serde_json::Value;
+use serde_json::{Map, Value};
+use toolkit_runtime::digest::Digest;
+use toolkit_runtime::host::Host;
+use toolkit_runtime::manifest::Origin;
+use toolkit_runtime::score::counts::Counts;
+use toolkit_runtime::score::metrics::Metrics;
 
-use crate::export::Origin;
-use crate::measure::gates::Verdict;
-use crate::measure::{Calibration, Drift, Duel, Level, Outcome, Plan, Quality};
+use crate::measure::gates::GateResult;
+use crate::measure::{Benchmark, Drift, Level, Outcome, PairedComparison, Plan, Quality};
 use crate::recipe::Lane;
-use crate::runtime::host::Host;
-use crate::store::Digest;
-use crate::task::metrics::{Counts, Metrics};
+
+/// Past this many rows, their counts would make up most of the file.
+const MAX_COUNTED_ROWS: usize = 20_000;
 
 /// What was measured of a bundle, on what, and the gates that it passed.
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
@@ -46,11 +50,12 @@ pub struct Evidence {
     /// On the task's further sets, as `predict` answers.
     pub sets: BTreeMap<String, Metrics>,
     pub drift: Drift,
-    pub calibration: Calibration,
+    #[serde(rename = "calibration")]
+    pub benchmark: Benchmark,
     pub plan: Plan,
     /// Under load, if the recipe asks for that.
     pub load: Vec<Level>,
-    pub gates: Vec<Verdict>,
+    pub gates: Vec<GateResult>,
     pub training: Value,
     /// Shared by the artifacts of a sweep that differ only in their seed.
     pub seed_group: Option<String>,
@@ -71,8 +76,9 @@ pub struct Earlier {
     pub host: Host,
     pub data: BTreeMap<String, Digest>,
     pub metrics: Quality,
-    pub calibration: Calibration,
-    pub gates: Vec<Verdict>,
+    #[serde(rename = "calibration")]
+    pub benchmark: Benchmark,
+    pub gates: Vec<GateResult>,
 }
 
 impl Evidence {
@@ -81,38 +87,50 @@ impl Evidence {
 
     /// One line for each key: indented throughout, the file would be twice the size.
     pub fn to_text(&self) -> Result<String> {
-        let members: serde_json::Map<String, Value> = serde_json::from_value(serde_json::to_value(self)?)?;
+        let members: Map<String, Value> = serde_json::from_value(serde_json::to_value(self)?)?;
         let lines: Vec<String> = members.iter().map(|(key, value)| format!("  \"{key}\": {value}")).collect();
         Ok(format!("{{\n{}\n}}\n", lines.join(",\n")))
     }
 
     pub fn spell_counts(counts: &[Counts]) -> Option<String> {
-        let spelled = counts.iter().map(|Counts { hits, extra, missed }| format!("{hits}/{extra}/{missed}"));
-        (counts.len() <= 20_000).then(|| spelled.collect::<Vec<_>>().join(" "))
+        if counts.len() > MAX_COUNTED_ROWS {
+            return None;
+        }
+        let rows: Vec<String> =
+            counts.iter().map(|Counts { tp, fp, fn_ }| format!("{tp}/{fp}/{fn_}")).collect();
+        Some(rows.join(" "))
     }
 
     pub fn counts(&self) -> Option<Vec<Counts>> {
-        let row = |row: &str| {
-            let mut numbers =
-                row.split('/').map(|number| number.parse::<u32>().ok().map(|number| number as usize));
-            Some(Counts { hits: numbers.next()??, extra: numbers.next()??, missed: numbers.next()?? })
-        };
-        self.row_counts.as_ref()?.split(' ').map(row).collect()
+        self.row_counts.as_ref()?.split(' ').map(parse_counts).collect()
     }
 
     /// Head to head from the evidence alone, if both were judged on the same rows.
-    pub fn duel(&self, other: &Self) -> Option<Duel> {
-        Some(Duel::new(&self.counts().filter(|_| self.rows_sha256 == other.rows_sha256)?, &other.counts()?))
+    pub fn compare(&self, other: &Self) -> Option<PairedComparison> {
+        if self.rows_sha256 != other.rows_sha256 {
+            return None;
+        }
+        Some(PairedComparison::new(&self.counts()?, &other.counts()?))
     }
 
     /// Every measurement so far, for the evidence that follows this one. The per-label tables are left
     /// behind: they would grow the bundle with each measurement.
     pub fn into_history(self) -> Vec<Earlier> {
-        let Self { created, runtime, host, data, mut metrics, calibration, gates, mut earlier, .. } = self;
-        for scored in [&mut metrics.first].into_iter().chain(metrics.variants.values_mut()) {
+        let Self { created, runtime, host, data, mut metrics, benchmark, gates, mut earlier, .. } = self;
+        metrics.first.metrics.per_label.clear();
+        for scored in metrics.variants.values_mut() {
             scored.metrics.per_label.clear();
         }
-        earlier.push(Earlier { created, runtime, host, data, metrics, calibration, gates });
+        earlier.push(Earlier { created, runtime, host, data, metrics, benchmark, gates });
         earlier
     }
+}
+
+fn parse_counts(row: &str) -> Option<Counts> {
+    let mut numbers = row.split('/');
+    let mut next = || {
+        let number: u32 = numbers.next()?.parse().ok()?;
+        Some(number as usize)
+    };
+    Some(Counts { tp: next()?, fp: next()?, fn_: next()? })
 }

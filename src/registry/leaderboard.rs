@@ -2,16 +2,21 @@
 
 use std::path::PathBuf;
 
+use ndarray::Array1;
 use serde::Serialize;
+use toolkit_runtime::choices::Export;
+use toolkit_runtime::digest::Digest;
 
-use super::{Bundle, Mark, Registry, Version};
-use crate::measure::{Calibration, Duel, Quality};
-use crate::recipe::Export;
-use crate::store::Digest;
-use crate::table::figure;
+use super::bundle::Bundle;
+use super::rating::ratings;
+use super::staged::Registry;
+use super::version::{Mark, Version};
+use crate::measure::{Benchmark, Quality};
+use crate::table::number;
 
-#[derive(Clone, Copy, PartialEq, Serialize)]
+#[derive(Clone, Copy, PartialEq, Serialize, strum::Display)]
 #[serde(rename_all = "lowercase")]
+#[strum(serialize_all = "lowercase")]
 pub enum Status {
     Staged,
     Deployed,
@@ -19,6 +24,7 @@ pub enum Status {
     /// Retired, or replaced on its channel.
     Inactive,
     #[serde(rename = "torn down")]
+    #[strum(to_string = "torn down")]
     TornDown,
 }
 
@@ -40,7 +46,8 @@ pub struct Entry {
     /// Over the artifacts that differ from this one only in their seed.
     pub seeds: Option<Spread>,
     pub metrics: Quality,
-    pub calibration: Calibration,
+    #[serde(rename = "calibration")]
+    pub benchmark: Benchmark,
 }
 
 #[derive(Clone, Serialize)]
@@ -57,7 +64,7 @@ impl Entry {
     pub fn table<'a>(entries: impl IntoIterator<Item = &'a Self>) -> Vec<Vec<String>> {
         let entries: Vec<&Self> = entries.into_iter().collect();
         let metric = entries.first().map_or("score", |entry| entry.metrics.first.metrics.main().0);
-        let heading = [
+        let mut heading = vec![
             "artifact",
             "digest",
             "status",
@@ -71,142 +78,135 @@ impl Entry {
             "RSS MiB",
             "size MiB",
         ];
-        let swept = entries.iter().any(|entry| entry.seeds.is_some());
-        let heading = heading.into_iter().chain(swept.then_some("over seeds")).map(String::from).collect();
-        [heading].into_iter().chain(entries.iter().map(|entry| entry.row())).collect()
+        if entries.iter().any(|entry| entry.seeds.is_some()) {
+            heading.push("over seeds");
+        }
+        let mut rows: Vec<Vec<String>> = vec![heading.into_iter().map(String::from).collect()];
+        rows.extend(entries.iter().map(|entry| entry.row()));
+        rows
     }
 
     fn row(&self) -> Vec<String> {
-        let (scored, speed, status) =
-            (&self.metrics.first, &self.calibration, serde_json::json!(self.status));
-        let notes = self
-            .channels
-            .iter()
-            .map(String::as_str)
-            .chain((!self.selected).then_some("earlier"))
-            .map(|note| format!(", {note}"));
-        let figures = [
-            (Some(scored.metrics.main().1), 4),
-            (Some(scored.drop), 4),
-            (self.rating, 0),
-            (speed.ttft_p50, 1),
-            (speed.latency_p50, 1),
-            (speed.tok_s, 0),
-            (speed.cold_ms, 0),
-            (speed.rss_mib, 0),
-            (Some(speed.size_mib), 1),
-        ];
-        let seeds = self
-            .seeds
-            .as_ref()
-            .map(|Spread { count, mean, deviation, .. }| format!("{mean:.4} ± {deviation:.4} of {count}"));
-        let names = [
+        let benchmark = &self.benchmark;
+        let mut row = vec![
             self.name.clone(),
             self.digest.short()[..8].into(),
-            status.as_str().unwrap_or_default().to_owned() + &notes.collect::<String>(),
+            self.status_with_notes(),
+            number(Some(self.main_metric()), 4),
+            number(Some(self.metrics.first.drop), 4),
+            number(self.rating, 0),
+            number(benchmark.ttft_p50, 1),
+            number(benchmark.latency_p50, 1),
+            number(benchmark.tok_s, 0),
+            number(benchmark.cold_ms, 0),
+            number(benchmark.rss_mib, 0),
+            number(Some(benchmark.size_mib), 1),
         ];
-        names.into_iter().chain(figures.map(|(value, digits)| figure(value, digits))).chain(seeds).collect()
+        if let Some(Spread { count, mean, deviation, .. }) = &self.seeds {
+            row.push(format!("{mean:.4} ± {deviation:.4} of {count}"));
+        }
+        row
+    }
+
+    fn status_with_notes(&self) -> String {
+        let mut parts = vec![self.status.to_string()];
+        parts.extend_from_slice(&self.channels);
+        if !self.selected {
+            parts.push("earlier".into());
+        }
+        parts.join(", ")
+    }
+
+    fn main_metric(&self) -> f64 {
+        self.metrics.first.metrics.main().1
+    }
+
+    fn is_torn_down(&self) -> bool {
+        self.status == Status::TornDown
     }
 }
 
 impl Registry {
-    fn entry(&self, bundle: &Bundle) -> Entry {
-        let (version, Bundle { path, manifest, evidence }) = (Version::of(bundle), bundle);
-        let held = self.channels().into_iter().filter(|channel| channel.holder().as_ref() == Some(&version));
-        let (channels, has): (Vec<String>, _) =
-            (held.map(|channel| channel.name).collect(), |mark| self.has(&version, mark));
+    /// By task, and the best first. `outside` is a bundle that need not be in the registry.
+    pub fn leaderboard(&self, outside: Option<&Bundle>) -> Vec<Entry> {
+        let staged = self.bundles();
+        let mut bundles: Vec<&Bundle> = staged.iter().collect();
+        if let Some(outside) = outside {
+            bundles.retain(|bundle| bundle.evidence.digest != outside.evidence.digest);
+            bundles.push(outside);
+        }
+        let rated = bundles.iter().zip(ratings(&bundles));
+        let mut entries: Vec<Entry> = rated.map(|(bundle, rating)| self.entry(bundle, rating)).collect();
+        let spreads = seed_spreads(&bundles, &entries);
+        for (entry, spread) in entries.iter_mut().zip(spreads) {
+            entry.seeds = spread;
+        }
+        entries.sort_by(|a, b| {
+            a.task
+                .cmp(&b.task)
+                .then(a.is_torn_down().cmp(&b.is_torn_down()))
+                .then(b.main_metric().total_cmp(&a.main_metric()))
+                .then(b.selected.cmp(&a.selected))
+        });
+        entries
+    }
+
+    fn entry(&self, bundle: &Bundle, rating: Option<f64>) -> Entry {
+        let Bundle { path, manifest, evidence } = bundle;
+        let version = Version::of(bundle);
+        let channels = self.channels_held_by(&version);
+        let status = if channels.is_empty() { self.undeployed_status(&version) } else { Status::Deployed };
+        let selection = self.selection(&manifest.name);
         Entry {
             name: manifest.name.clone(),
             task: manifest.task.clone(),
             export: manifest.export,
             digest: evidence.digest.clone(),
             path: path.clone(),
-            status: match () {
-                () if !channels.is_empty() => Status::Deployed,
-                () if has(Mark::TornDown) => Status::TornDown,
-                () if has(Mark::Protected) => Status::Protected,
-                () if has(Mark::Retired) || has(Mark::Replaced) => Status::Inactive,
-                () => Status::Staged,
-            },
-            protected: has(Mark::Protected),
-            selected: self
-                .selection(&manifest.name)
-                .is_some_and(|selection| selection.digest == evidence.digest),
-            channels,
-            rating: None,
+            status,
+            protected: self.has(&version, Mark::Protected),
+            selected: selection.is_some_and(|selection| selection.digest == evidence.digest),
+            channels: channels.into_iter().map(|channel| channel.name).collect(),
+            rating,
             seeds: None,
             metrics: evidence.metrics.clone(),
-            calibration: evidence.calibration.clone(),
+            benchmark: evidence.benchmark.clone(),
         }
     }
 
-    /// By task, and the best first. `outside` is a bundle that need not be in the registry.
-    pub fn leaderboard(&self, outside: Option<&Bundle>) -> Vec<Entry> {
-        let held = self.bundles();
-        let bundles: Vec<&Bundle> = held
-            .iter()
-            .filter(|one| outside.is_none_or(|outside| one.evidence.digest != outside.evidence.digest))
-            .chain(outside)
-            .collect();
-        let mut entries: Vec<Entry> = bundles.iter().map(|bundle| self.entry(bundle)).collect();
-        let score = |entry: &Entry| entry.metrics.first.metrics.main().1;
-        let group = |at: usize| bundles[at].evidence.seed_group.as_ref().filter(|_| entries[at].selected);
-        let spread = |at: usize| {
-            let own = group(at)?;
-            let scores = ndarray::Array1::from_iter(
-                (0..entries.len())
-                    .filter(|other| group(*other) == Some(own))
-                    .map(|other| score(&entries[other])),
-            );
-            (scores.len() > 1).then(|| Spread {
-                group: own.clone(),
-                count: scores.len(),
-                mean: scores.sum() / scores.len() as f64,
-                deviation: scores.std(1.0),
-            })
-        };
-        let spreads: Vec<_> = (0..entries.len()).map(spread).collect();
-        for ((entry, rating), seeds) in entries.iter_mut().zip(ratings(&bundles)).zip(spreads) {
-            (entry.rating, entry.seeds) = (rating, seeds);
+    fn undeployed_status(&self, version: &Version) -> Status {
+        if self.has(version, Mark::TornDown) {
+            Status::TornDown
+        } else if self.has(version, Mark::Protected) {
+            Status::Protected
+        } else if self.has(version, Mark::Retired) || self.has(version, Mark::Replaced) {
+            Status::Inactive
+        } else {
+            Status::Staged
         }
-        let gone = |entry: &Entry| entry.status == Status::TornDown;
-        entries.sort_by(|a, b| {
-            (&a.task, gone(a))
-                .cmp(&(&b.task, gone(b)))
-                .then(score(b).total_cmp(&score(a)))
-                .then(b.selected.cmp(&a.selected))
-        });
-        entries
     }
 }
 
-/// Bradley and Terry's strengths, on Elo's scale around 1000: 400 points more means ten times as many rows won.
-/// Each pair is granted half a win both ways, which keeps a rating finite.
-fn ratings(bundles: &[&Bundle]) -> Vec<Option<f64>> {
-    let rows: Vec<_> = bundles.iter().map(|bundle| bundle.evidence.counts()).collect();
-    let met = |a: usize, b: usize| {
-        let (one, other) = (bundles[a], bundles[b]);
-        let comparable = a != b
-            && one.manifest.task == other.manifest.task
-            && one.evidence.rows_sha256 == other.evidence.rows_sha256;
-        let (wins, losses) = Duel::tally(rows[a].as_ref().filter(|_| comparable)?, rows[b].as_ref()?);
-        Some((b, wins as f64 + 0.5, (wins + losses) as f64 + 1.0))
-    };
-    let games: Vec<Vec<_>> =
-        (0..bundles.len()).map(|a| (0..bundles.len()).filter_map(|b| met(a, b)).collect()).collect();
-    let mut strengths = vec![1.0_f64; bundles.len()];
-    for (own, games) in (0..200).flat_map(|_| games.iter().enumerate()).filter(|(_, games)| !games.is_empty())
-    {
-        let expected: f64 =
-            games.iter().map(|(other, _, played)| played / (strengths[own] + strengths[*other])).sum();
-        strengths[own] = games.iter().map(|(_, won, _)| won).sum::<f64>() / expected;
-    }
-    let rating = |(own, games): (usize, &Vec<(usize, f64, f64)>)| {
-        let field = games.iter().map(|(other, ..)| *other).chain([own]).map(|one| strengths[one].log10());
-        (!games.is_empty()).then(|| {
-            (1000.0 + 400.0 * (strengths[own].log10() - field.sum::<f64>() / (games.len() + 1) as f64))
-                .round()
+/// For each entry, the spread over its seed group. Only the selected version of an artifact counts.
+fn seed_spreads(bundles: &[&Bundle], entries: &[Entry]) -> Vec<Option<Spread>> {
+    let groups: Vec<Option<&str>> = bundles
+        .iter()
+        .zip(entries)
+        .map(|(bundle, entry)| if entry.selected { bundle.evidence.seed_group.as_deref() } else { None })
+        .collect();
+    let spread = |group: &str| {
+        let members = entries.iter().zip(&groups).filter(|(_, other)| **other == Some(group));
+        let scores: Array1<f64> = members.map(|(entry, _)| entry.main_metric()).collect();
+        let count = scores.len();
+        if count < 2 {
+            return None;
+        }
+        Some(Spread {
+            group: group.into(),
+            count,
+            mean: scores.sum() / count as f64,
+            deviation: scores.std(1.0),
         })
     };
-    games.iter().enumerate().map(rating).collect()
+    groups.iter().map(|group| group.and_then(spread)).collect()
 }

@@ -8,17 +8,29 @@ use std::path::Path;
 
 use anyhow::{Context, Result};
 use serde::{Deserialize, Serialize};
-
-use crate::log;
-use crate::store;
+use toolkit_store::{self as store, log};
 
 const FILE: &str = "ledger.jsonl";
+
+#[derive(Clone, Copy, strum::Display)]
+#[strum(serialize_all = "lowercase")]
+pub enum Action {
+    Stage,
+    Promote,
+    Rollback,
+    Protect,
+    Unprotect,
+    Retire,
+    #[strum(to_string = "tear down")]
+    TearDown,
+}
 
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub struct Event {
     pub format_version: u32,
     pub time: String,
     pub user: String,
+    /// An [`Action`], as text so that the lines of a newer toolkit can still be read.
     pub action: String,
     /// `NAME@DIGEST`.
     pub artifact: String,
@@ -34,50 +46,80 @@ pub struct Event {
 }
 
 impl Event {
-    pub fn new(action: &str, artifact: impl ToString) -> Self {
-        // SAFETY: getuid takes nothing and cannot fail.
-        let user = store::env("USER")
-            .or(store::env("LOGNAME"))
-            .unwrap_or_else(|| format!("uid {}", unsafe { libc::getuid() }));
+    pub fn new(action: Action, artifact: impl ToString) -> Self {
         Self {
             format_version: 1,
             time: log::now(),
-            user,
-            action: action.into(),
+            user: user(),
+            action: action.to_string(),
             artifact: artifact.to_string(),
             ..Self::default()
         }
     }
 }
 
+fn user() -> String {
+    let name = store::env("USER").or_else(|| store::env("LOGNAME"));
+    name.unwrap_or_else(|| format!("uid {}", rustix::process::getuid().as_raw()))
+}
+
 /// The caller holds the registry's lock.
 pub fn append(artifacts: &Path, event: &Event) -> Result<()> {
     let path = artifacts.join(FILE);
-    let attempt = || -> Result<()> {
-        let (mut file, mut last) =
-            (File::options().create(true).read(true).append(true).open(&path)?, [b'\n']);
-        if let Some(end) = file.metadata()?.len().checked_sub(1) {
-            file.read_exact_at(&mut last, end)?;
-        }
-        // A line that was cut short must not take this one with it.
-        let line = format!("{}{}\n", if last == [b'\n'] { "" } else { "\n" }, serde_json::to_string(event)?);
-        Ok(file.write_all(line.as_bytes()).and_then(|()| file.sync_all())?)
-    };
-    attempt().with_context(|| format!("cannot write {}", path.display()))
+    append_line(&path, event).with_context(|| format!("cannot write {}", path.display()))
+}
+
+fn append_line(path: &Path, event: &Event) -> Result<()> {
+    let mut file = File::options().create(true).read(true).append(true).open(path)?;
+    // A line that was cut short must not take this one with it.
+    let separator = if ends_mid_line(&file)? { "\n" } else { "" };
+    let line = format!("{separator}{}\n", serde_json::to_string(event)?);
+    file.write_all(line.as_bytes())?;
+    file.sync_all()?;
+    Ok(())
+}
+
+fn ends_mid_line(file: &File) -> Result<bool> {
+    let Some(end) = file.metadata()?.len().checked_sub(1) else { return Ok(false) };
+    let mut last = [0];
+    file.read_exact_at(&mut last, end)?;
+    Ok(last[0] != b'\n')
 }
 
 pub fn read(artifacts: &Path) -> Result<Vec<Event>> {
     let path = artifacts.join(FILE);
-    let bytes = if path.exists() { store::read(&path)? } else { Vec::new() };
-    let event = |(line, bytes): (usize, &[u8])| {
-        let damaged = |_: &_| {
-            log::warn(format_args!("{}:{line}: this line is damaged, and is passed over", path.display()))
-        };
-        serde_json::from_slice(bytes).inspect_err(damaged).ok()
-    };
-    Ok((1..)
-        .zip(bytes.split(|byte| *byte == b'\n'))
-        .filter(|(_, line)| !line.is_empty())
-        .filter_map(event)
-        .collect())
+    if !path.exists() {
+        return Ok(Vec::new());
+    }
+    let bytes = store::read(&path)?;
+    let mut events = Vec::new();
+    for (number, line) in (1..).zip(bytes.split(|byte| *byte == b'\n')) {
+        if line.is_empty() {
+            continue;
+        }
+        match serde_json::from_slice(line) {
+            Ok(event) => events.push(event),
+            Err(_) => {
+                let file = path.display();
+                log::warn(format_args!("{file}:{number}: this line is damaged, and is passed over"));
+            }
+        }
+    }
+    Ok(events)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn actions_keep_their_stored_spellings() {
+        assert_eq!(Action::Stage.to_string(), "stage");
+        assert_eq!(Action::Promote.to_string(), "promote");
+        assert_eq!(Action::Rollback.to_string(), "rollback");
+        assert_eq!(Action::Protect.to_string(), "protect");
+        assert_eq!(Action::Unprotect.to_string(), "unprotect");
+        assert_eq!(Action::Retire.to_string(), "retire");
+        assert_eq!(Action::TearDown.to_string(), "tear down");
+    }
 }

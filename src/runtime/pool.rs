@@ -2,24 +2,32 @@
 
 use std::path::Path;
 use std::sync::atomic::{AtomicUsize, Ordering};
-use std::sync::mpsc::{self, SyncSender, TrySendError};
+use std::sync::mpsc::{self, Receiver, SyncSender};
 use std::sync::{Arc, Mutex};
 
 use anyhow::{Context, Result};
+use toolkit_runtime::error::contain_panic;
+use toolkit_runtime::manifest::Manifest;
+use toolkit_runtime::predictor::Predictor;
 
-use super::Predictor;
-use crate::error::contain_panic;
-use crate::export::Manifest;
+use crate::runtime::load::load;
 
 type Job = Box<dyn FnOnce(&mut Predictor) + Send>;
 
 /// When it is dropped, its threads finish what is queued and then end.
 pub struct Pool {
-    queue: SyncSender<Job>,
+    sender: SyncSender<Job>,
     waiting: Arc<AtomicUsize>,
 }
 
 pub struct Full;
+
+/// The workers' end of the queue.
+#[derive(Clone)]
+struct Queue {
+    receiver: Arc<Mutex<Receiver<Job>>>,
+    waiting: Arc<AtomicUsize>,
+}
 
 /// Rows are small, so a thread for each of several rows does more than several threads for one.
 pub fn default_workers(threads: usize) -> usize {
@@ -35,43 +43,60 @@ impl Pool {
         threads: usize,
         capacity: usize,
     ) -> Result<Self> {
-        let ((queue, jobs), (report, loaded)) = (mpsc::sync_channel::<Job>(capacity), mpsc::channel());
-        let (jobs, waiting) = (Arc::new(Mutex::new(jobs)), Arc::new(AtomicUsize::new(0)));
+        let (sender, receiver) = mpsc::sync_channel(capacity);
+        let queue = Queue { receiver: Arc::new(Mutex::new(receiver)), waiting: Arc::default() };
         for _ in 0..workers {
-            let (bundle, manifest, jobs, waiting, report) =
-                (bundle.to_owned(), manifest.clone(), jobs.clone(), waiting.clone(), report.clone());
-            std::thread::spawn(move || {
-                let mut predictor =
-                    match contain_panic(|| Predictor::load(&bundle, &manifest, (threads / workers).max(1))) {
-                        Ok(predictor) => predictor,
-                        Err(error) => return drop(report.send(Err(error))),
-                    };
-                let (_, next) = (report.send(Ok(())), || jobs.lock().ok()?.recv().ok());
-                while let Some(job) = next() {
-                    waiting.fetch_sub(1, Ordering::Relaxed);
-                    // Whoever waits for a job that panics sees its channel close.
-                    let _ = contain_panic(|| {
-                        job(&mut predictor);
-                        Ok(())
-                    });
-                }
-            });
-            loaded.recv().context("a worker did not start")??;
+            spawn_worker(bundle, manifest, (threads / workers).max(1), queue.clone())?;
         }
-        Ok(Self { queue, waiting })
+        Ok(Self { sender, waiting: queue.waiting })
     }
 
     pub fn submit(&self, job: impl FnOnce(&mut Predictor) + Send + 'static) -> Result<(), Full> {
         self.waiting.fetch_add(1, Ordering::Relaxed);
-        self.queue.try_send(Box::new(job)).map_err(
-            |(TrySendError::Full(_) | TrySendError::Disconnected(_))| {
-                self.waiting.fetch_sub(1, Ordering::Relaxed);
-                Full
-            },
-        )
+        if self.sender.try_send(Box::new(job)).is_err() {
+            self.waiting.fetch_sub(1, Ordering::Relaxed);
+            return Err(Full);
+        }
+        Ok(())
     }
 
     pub fn waiting(&self) -> usize {
         self.waiting.load(Ordering::Relaxed)
     }
+}
+
+impl Queue {
+    /// Waits for a job. There is none once the pool has been dropped and the queue is empty.
+    fn take(&self) -> Option<Job> {
+        let job = self.receiver.lock().ok()?.recv().ok()?;
+        self.waiting.fetch_sub(1, Ordering::Relaxed);
+        Some(job)
+    }
+
+    fn run_jobs(&self, predictor: &mut Predictor) {
+        while let Some(job) = self.take() {
+            // Whoever waits for a job that panics sees its channel close.
+            let _ = contain_panic(|| {
+                job(predictor);
+                Ok(())
+            });
+        }
+    }
+}
+
+/// Returns once the new thread has loaded the bundle.
+fn spawn_worker(bundle: &Path, manifest: &Manifest, threads: usize, queue: Queue) -> Result<()> {
+    let bundle = bundle.to_owned();
+    let manifest = manifest.clone();
+    let (report, loaded) = mpsc::channel::<Result<()>>();
+    std::thread::spawn(move || match contain_panic(|| load(&bundle, &manifest, threads)) {
+        Ok(mut predictor) => {
+            let _ = report.send(Ok(()));
+            queue.run_jobs(&mut predictor);
+        }
+        Err(error) => {
+            let _ = report.send(Err(error));
+        }
+    });
+    loaded.recv().context("a worker did not start")?
 }

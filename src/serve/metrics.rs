@@ -1,98 +1,103 @@
-//! `/metrics`, in Prometheus' text format.
+//! What the server counts, in Prometheus' text format.
 
-use std::collections::BTreeMap;
-use std::sync::atomic::{AtomicUsize, Ordering};
-use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Duration;
 
-use axum::extract::State;
-use axum::response::Response;
+use anyhow::Result;
+use axum::http::StatusCode;
+use prometheus::{
+    HistogramOpts, HistogramVec, IntCounter, IntCounterVec, IntGauge, IntGaugeVec, Opts, Registry,
+    TextEncoder,
+};
 
-use super::Server;
+const BUCKETS_S: [f64; 11] = [0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 1.0, 5.0];
 
-const BOUNDS_S: [f64; 12] =
-    [0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 1.0, 5.0, f64::INFINITY];
-
-#[derive(Default)]
 pub struct Metrics {
-    routes: Mutex<BTreeMap<&'static str, Route>>,
-    rows: AtomicUsize,
-}
-
-#[derive(Default)]
-struct Route {
-    by_status: BTreeMap<u16, u64>,
-    within: [u64; BOUNDS_S.len()],
-    seconds: f64,
+    registry: Registry,
+    requests: IntCounterVec,
+    request_seconds: HistogramVec,
+    rows: IntCounter,
+    queue_length: IntGauge,
+    model_info: IntGaugeVec,
 }
 
 impl Metrics {
-    pub fn count(&self, route: &'static str, status: u16, took: Duration) {
-        let mut routes = self.routes.lock().unwrap_or_else(PoisonError::into_inner);
-        let (route, seconds) = (routes.entry(route).or_default(), took.as_secs_f64());
-        *route.by_status.entry(status).or_default() += 1;
-        route
-            .within
-            .iter_mut()
-            .zip(BOUNDS_S)
-            .for_each(|(count, bound)| *count += u64::from(seconds <= bound));
-        route.seconds += seconds;
+    pub fn new() -> Result<Self> {
+        let requests = Opts::new("toolkit_requests_total", "Requests by route and status.");
+        let request_seconds = HistogramOpts::new(
+            "toolkit_request_seconds",
+            "Time from a request to the start of its response.",
+        );
+        let model_info = Opts::new("toolkit_model_info", "The version that is served.");
+        let metrics = Self {
+            registry: Registry::new(),
+            requests: IntCounterVec::new(requests, &["route", "status"])?,
+            request_seconds: HistogramVec::new(request_seconds.buckets(BUCKETS_S.to_vec()), &["route"])?,
+            rows: IntCounter::new("toolkit_rows_total", "Rows that /predict has answered.")?,
+            queue_length: IntGauge::new("toolkit_queue_length", "Requests that wait for a worker.")?,
+            model_info: IntGaugeVec::new(model_info, &["name", "digest"])?,
+        };
+        metrics.registry.register(Box::new(metrics.requests.clone()))?;
+        metrics.registry.register(Box::new(metrics.request_seconds.clone()))?;
+        metrics.registry.register(Box::new(metrics.rows.clone()))?;
+        metrics.registry.register(Box::new(metrics.queue_length.clone()))?;
+        metrics.registry.register(Box::new(metrics.model_info.clone()))?;
+        Ok(metrics)
+    }
+
+    pub fn count_request(&self, route: &str, status: StatusCode, took: Duration) {
+        self.requests.with_label_values(&[route, status.as_str()]).inc();
+        self.request_seconds.with_label_values(&[route]).observe(took.as_secs_f64());
     }
 
     pub fn count_rows(&self, rows: usize) {
-        self.rows.fetch_add(rows, Ordering::Relaxed);
+        self.rows.inc_by(rows as u64);
+    }
+
+    /// The arguments are those of the version that is served now.
+    pub fn render(&self, name: &str, digest: &str, queue_length: usize) -> Result<String> {
+        self.queue_length.set(queue_length as i64);
+        // A version that has left the channel must not keep its series.
+        self.model_info.reset();
+        self.model_info.with_label_values(&[name, digest]).set(1);
+        Ok(TextEncoder::new().encode_to_string(&self.registry.gather())?)
     }
 }
 
-pub async fn page(State(server): State<Arc<Server>>) -> Response {
-    let (served, routes) =
-        (server.current.get(), server.metrics.routes.lock().unwrap_or_else(PoisonError::into_inner));
-    let family = |name: &str, kind: &str, help: &str, samples: Vec<String>| {
-        let samples: String = samples.iter().map(|sample| format!("toolkit_{name}{sample}\n")).collect();
-        format!("# HELP toolkit_{name} {help}\n# TYPE toolkit_{name} {kind}\n{samples}")
-    };
-    let (mut requests, mut durations) = (Vec::new(), Vec::new());
-    for (route, Route { by_status, within, seconds }) in routes.iter() {
-        requests.extend(
-            by_status
-                .iter()
-                .map(|(status, count)| format!("{{route=\"{route}\",status=\"{status}\"}} {count}")),
-        );
-        let bounds = BOUNDS_S.map(|bound| bound.to_string().replace("inf", "+Inf"));
-        durations.extend(
-            bounds
-                .iter()
-                .zip(within)
-                .map(|(bound, count)| format!("_bucket{{route=\"{route}\",le=\"{bound}\"}} {count}")),
-        );
-        durations.extend([
-            format!("_sum{{route=\"{route}\"}} {seconds}"),
-            format!("_count{{route=\"{route}\"}} {}", by_status.values().sum::<u64>()),
-        ]);
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_idle_server_prints_its_zeros() {
+        let page = Metrics::new().unwrap().render("tiny", "abc", 0).unwrap();
+        assert!(page.contains("\ntoolkit_rows_total 0\n"), "{page}");
+        assert!(page.contains("\ntoolkit_queue_length 0\n"), "{page}");
     }
-    let model =
-        format!("{{name={:?},digest=\"{}\"}} 1", served.bundle.manifest.name, served.bundle.evidence.digest);
-    let families = [
-        family("requests_total", "counter", "Requests by route and status.", requests),
-        family(
-            "request_seconds",
-            "histogram",
-            "Time from a request to the start of its response.",
-            durations,
-        ),
-        family(
-            "rows_total",
-            "counter",
-            "Rows that /predict has answered.",
-            vec![format!(" {}", server.metrics.rows.load(Ordering::Relaxed))],
-        ),
-        family(
-            "queue_length",
-            "gauge",
-            "Requests that wait for a worker.",
-            vec![format!(" {}", served.pool.waiting())],
-        ),
-        family("model_info", "gauge", "The version that is served.", vec![model]),
-    ];
-    served.respond("text/plain; version=0.0.4", families.concat())
+
+    #[test]
+    fn a_request_is_counted_by_route_and_status_and_in_every_wider_bucket() {
+        let metrics = Metrics::new().unwrap();
+        metrics.count_request("/predict", StatusCode::OK, Duration::from_millis(500));
+        let page = metrics.render("tiny", "abc", 0).unwrap();
+        let lines = [
+            r#"toolkit_requests_total{route="/predict",status="200"} 1"#,
+            r#"toolkit_request_seconds_bucket{route="/predict",le="0.0005"} 0"#,
+            r#"toolkit_request_seconds_bucket{route="/predict",le="1"} 1"#,
+            r#"toolkit_request_seconds_bucket{route="/predict",le="+Inf"} 1"#,
+            r#"toolkit_request_seconds_sum{route="/predict"} 0.5"#,
+            r#"toolkit_request_seconds_count{route="/predict"} 1"#,
+        ];
+        for expected in lines {
+            assert!(page.lines().any(|line| line == expected), "{expected} is not in {page}");
+        }
+    }
+
+    #[test]
+    fn only_the_version_that_is_served_is_named() {
+        let metrics = Metrics::new().unwrap();
+        metrics.render("old", "abc", 0).unwrap();
+        let page = metrics.render("new", "def", 0).unwrap();
+        let named: Vec<&str> = page.lines().filter(|line| line.starts_with("toolkit_model_info")).collect();
+        assert_eq!(named, [r#"toolkit_model_info{digest="def",name="new"} 1"#]);
+    }
 }

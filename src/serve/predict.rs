@@ -3,54 +3,80 @@
 use std::sync::Arc;
 
 use axum::extract::{Request, State};
+use axum::http::Uri;
 use axum::response::Response;
 use serde_json::Value;
+use tokio::sync::oneshot;
+use toolkit_data::{ReadOptions, Record, Unlabelled};
+use toolkit_runtime::error::bad_input;
+use toolkit_runtime::predictor::Predictor;
 
-use super::Server;
-use super::http::{Refusal, crashed, invalid};
-use crate::data::{Reading, Record, Unlabelled};
-use crate::error::bad_input;
-use crate::runtime::Predictor;
+use super::error::HttpError;
+use super::server::Server;
+use crate::runtime::output_line;
+
+struct RowResult {
+    id: Option<Value>,
+    answer: anyhow::Result<Value>,
+}
 
 /// One row or an array of rows. In an array, a row that fails gets its error, and the others their answers.
-pub async fn predict(State(server): State<Arc<Server>>, request: Request) -> Result<Response, Refusal> {
-    let asked = request
-        .uri()
-        .query()
-        .into_iter()
-        .flat_map(|query| query.split('&'))
-        .find_map(|pair| pair.strip_prefix("top="));
-    let top: usize = asked.map_or(Ok(0), str::parse).map_err(|_| invalid("`top` is not a count"))?;
-    let (rows, several) = match server.json_body(request.into_body()).await? {
-        Value::Array(rows) => (rows, true),
-        row => (vec![row], false),
+pub async fn predict(State(server): State<Arc<Server>>, request: Request) -> Result<Response, HttpError> {
+    let top = top_parameter(request.uri())?;
+    let body = server.json_body(request.into_body()).await?;
+    let is_array = body.is_array();
+    let rows = match body {
+        Value::Array(rows) => rows,
+        row => vec![row],
     };
-    let (served, (send, receive)) = (server.current.get(), tokio::sync::oneshot::channel());
-    let reading = Reading::default().like(&served.bundle.manifest.columns);
+
+    let served = server.current.get();
+    let read_options = ReadOptions::default().like(&served.bundle.manifest.columns);
+    let (sender, receiver) = oneshot::channel::<Vec<RowResult>>();
     served.submit(move |predictor| {
-        let answer = |(number, row): (usize, Value)| {
-            let top = row["top"].as_u64().map_or(top, |own| own as usize);
-            let Value::Object(cells) = row else {
-                return (
-                    None,
-                    Err(bad_input(
-                        format!("row {number} is not a JSON object such as {{\"text\": \"...\"}}"),
-                        "",
-                    )),
-                );
-            };
-            let Unlabelled { id, text, .. } = reading
-                .row_to_answer(Record { line: number, cells, tabular: false }, format!("row {number}"));
-            (id, text.and_then(|text| predictor.predict(&text, top)))
-        };
-        // Once the client has gone or the time is up, the rest is not worth computing.
-        let answers: Vec<_> = (1..).zip(rows).take_while(|_| !send.is_closed()).map(answer).collect();
-        drop(send.send(answers));
+        let mut results = Vec::new();
+        for (index, row) in rows.into_iter().enumerate() {
+            // Once the client has gone or the time is up, the rest is not worth computing.
+            if sender.is_closed() {
+                return;
+            }
+            results.push(predict_row(predictor, &read_options, index + 1, row, top));
+        }
+        let _ = sender.send(results);
     })?;
-    let mut answers = receive.await.map_err(|_| crashed())?;
-    server.metrics.count_rows(answers.len());
-    Ok(served.respond_json(&match answers.pop_if(|_| !several) {
-        Some((id, answer)) => Predictor::line(id, Ok(answer?)),
-        None => answers.into_iter().map(|(id, answer)| Predictor::line(id, answer)).collect(),
-    }))
+    let mut results = receiver.await.map_err(|_| HttpError::crashed())?;
+    server.metrics.count_rows(results.len());
+
+    if !is_array && let Some(RowResult { id, answer }) = results.pop() {
+        let answer = answer?;
+        return Ok(served.respond_json(&output_line(id, Ok(answer))));
+    }
+    let lines: Value = results.into_iter().map(|result| output_line(result.id, result.answer)).collect();
+    Ok(served.respond_json(&lines))
+}
+
+fn top_parameter(uri: &Uri) -> Result<usize, HttpError> {
+    let query = uri.query().unwrap_or_default();
+    match query.split('&').find_map(|pair| pair.strip_prefix("top=")) {
+        Some(top) => top.parse().map_err(|_| HttpError::invalid("`top` is not a count")),
+        None => Ok(0),
+    }
+}
+
+/// `number` counts from 1. A row's own `top` goes before the query's.
+fn predict_row(
+    predictor: &mut Predictor,
+    read_options: &ReadOptions,
+    number: usize,
+    row: Value,
+    top: usize,
+) -> RowResult {
+    let top = row["top"].as_u64().map_or(top, |own| own as usize);
+    let Value::Object(cells) = row else {
+        let message = format!("row {number} is not a JSON object such as {{\"text\": \"...\"}}");
+        return RowResult { id: None, answer: Err(bad_input(message, "")) };
+    };
+    let record = Record { line: number, cells, tabular: false };
+    let Unlabelled { id, text, .. } = read_options.row_to_answer(record, format!("row {number}"));
+    RowResult { id, answer: text.and_then(|text| predictor.predict_json(&text, top)) }
 }

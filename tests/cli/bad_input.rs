@@ -110,7 +110,8 @@ fn bad_arguments_are_refused() {
 
 #[test]
 fn a_bad_row_is_refused_at_its_line() {
-    let (project, good) = (Project::new(), jsonl(&rows(0..2)));
+    let project = Project::new();
+    let good = jsonl(&rows(0..2));
     for (kind, line, message) in [
         ("classify", &b"{\"text\": \"a\", \"label\": "[..], "not a JSON object"),
         ("classify", b"[1]", "not a JSON object"),

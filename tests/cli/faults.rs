@@ -1,19 +1,20 @@
 //! Kills, divergence, hangs, full disks and rival runs. Nothing finished is lost.
 
+use std::fs;
 use std::io::{BufRead, BufReader};
 use std::os::unix::process::ExitStatusExt;
+use std::path::PathBuf;
 use std::process::{Command, Stdio};
 use std::time::Duration;
 
 use crate::project::{Project, Run, signal};
 
-fn checkpoints(project: &Project) -> usize {
-    let entries = std::fs::read_dir(project.path("artifacts/work/train/tiny")).into_iter().flatten();
-    entries
-        .filter(|entry| {
-            entry.as_ref().unwrap().path().extension().is_some_and(|extension| extension == "checkpoint")
-        })
-        .count()
+fn checkpoints(project: &Project) -> Vec<PathBuf> {
+    let Ok(entries) = fs::read_dir(project.path("artifacts/work/train/tiny")) else {
+        return Vec::new();
+    };
+    let paths = entries.map(|entry| entry.unwrap().path());
+    paths.filter(|path| path.extension().is_some_and(|extension| extension == "checkpoint")).collect()
 }
 
 #[test]
@@ -27,10 +28,9 @@ fn rules_7_and_9_a_killed_run_resumes_to_the_same_bytes() {
         let mut command =
             project.command("phase train --threads 2 --set models.tiny.train.checkpoint_seconds=0");
         let mut child = command.stderr(Stdio::piped()).stdout(Stdio::null()).spawn().unwrap();
-        assert!(
-            BufReader::new(child.stderr.take().unwrap()).lines().any(|line| line.unwrap().contains(after))
-        );
-        while checkpoints(&project) == 0 {
+        let log = BufReader::new(child.stderr.take().unwrap());
+        assert!(log.lines().any(|line| line.unwrap().contains(after)));
+        while checkpoints(&project).is_empty() {
             assert!(child.try_wait().unwrap().is_none());
             std::thread::yield_now();
         }
@@ -39,20 +39,22 @@ fn rules_7_and_9_a_killed_run_resumes_to_the_same_bytes() {
         assert!(project.ok("status").reason("train tiny").contains("will resume"));
     }
     project.ok("phase train --threads 2").says("resuming after step");
-    assert_eq!((project.trained(""), checkpoints(&project)), (unbroken, 0));
+    assert_eq!(project.trained(""), unbroken);
+    assert!(checkpoints(&project).is_empty());
 }
 
 #[test]
 fn rule_7_divergence_stops_that_model_and_keeps_its_last_good_checkpoint() {
     let project = Project::new();
     project.edit_recipe("learning_rate = 4e-3", "learning_rate = 1e12, checkpoint_seconds = 0");
-    project.edit_recipe("[measure]", "[models.whole]\ntask = 'intent'\nbase = '../base'\ntrain = { epochs = 1, device = 'cpu' }\n[measure]");
+    let whole = "[models.whole]\ntask = 'intent'\nbase = '../base'\n\
+        train = { epochs = 1, device = 'cpu' }\n[measure]";
+    project.edit_recipe("[measure]", whole);
     let run = project.run("phase evaluate --json").exits(3).says("lower `learning_rate`");
-    assert_eq!(
-        (run.with_outcome("failed"), run.with_outcome("blocked")),
-        (vec!["train tiny".into()], vec!["evaluate tiny".into()])
-    );
-    assert!(run.with_outcome("ran").contains(&"evaluate whole".into()) && checkpoints(&project) == 1);
+    assert_eq!(run.with_outcome("failed"), ["train tiny"]);
+    assert_eq!(run.with_outcome("blocked"), ["evaluate tiny"]);
+    assert!(run.with_outcome("ran").contains(&"evaluate whole".into()));
+    assert_eq!(checkpoints(&project).len(), 1);
     project.run("phase train").exits(3).says("resuming after step");
 }
 
@@ -70,7 +72,9 @@ fn rule_4_a_runtime_that_does_not_answer_in_time_fails_its_step() {
 fn rule_9_two_runs_in_one_folder_do_the_work_once() {
     let project = Project::new();
     let runs = std::thread::scope(|scope| {
-        [(); 2].map(|()| scope.spawn(|| project.ok("phase all"))).map(|run| run.join().unwrap())
+        let first = scope.spawn(|| project.ok("phase all"));
+        let second = scope.spawn(|| project.ok("phase all"));
+        [first.join().unwrap(), second.join().unwrap()]
     });
     let mut ran = runs.map(|run| run.with_outcome("ran").len());
     ran.sort();
@@ -94,7 +98,8 @@ fn rule_9_a_write_that_fails_leaves_finished_results_whole() {
 
 #[test]
 fn a_closed_pipe_is_success() {
-    let (project, (reader, writer)) = (Project::new(), std::io::pipe().unwrap());
+    let project = Project::new();
+    let (reader, writer) = std::io::pipe().unwrap();
     drop(reader);
     let status =
         project.command("phase prepare").stdout(writer.try_clone().unwrap()).stderr(writer).status().unwrap();
@@ -114,7 +119,8 @@ fn rule_9_kills_at_any_moment_end_in_the_same_bundles() {
         let mut command = project.command("phase all --set models.tiny.train.checkpoint_seconds=0");
         let mut child = command.stderr(Stdio::null()).stdout(Stdio::null()).spawn().unwrap();
         std::thread::sleep(Duration::from_millis(wait));
-        child.kill().and_then(|()| child.wait()).unwrap();
+        child.kill().unwrap();
+        child.wait().unwrap();
     }
     assert_eq!(digests("artifacts"), digests("unbroken"));
 }
@@ -130,23 +136,34 @@ fn ctrl_c_saves_a_checkpoint_and_a_truncated_one_is_started_over_from() {
         let mut lines = BufReader::new(child.stderr.take().unwrap()).lines().map(Result::unwrap);
         assert!(lines.any(|line| line.contains("validation 0.") || line.contains("validation 1.")));
         signal(child.id(), "INT");
-        assert_eq!((child.wait().unwrap().signal(), checkpoints(&project)), (Some(2), 1));
+        assert_eq!(child.wait().unwrap().signal(), Some(2));
+        assert_eq!(checkpoints(&project).len(), 1);
     };
     interrupt();
     project.ok("phase train").says("resuming after step");
     assert_eq!(project.trained(""), unbroken);
 
-    std::fs::remove_dir_all(project.path("artifacts")).unwrap();
+    fs::remove_dir_all(project.path("artifacts")).unwrap();
     interrupt();
-    let files = std::fs::read_dir(project.path("artifacts/work/train/tiny"))
-        .unwrap()
-        .map(|entry| entry.unwrap().path());
-    for checkpoint in files.filter(|path| path.extension().is_some_and(|extension| extension == "checkpoint"))
-    {
-        std::fs::File::options().write(true).open(checkpoint).unwrap().set_len(9999).unwrap();
+    for checkpoint in checkpoints(&project) {
+        let file = fs::File::options().write(true).open(checkpoint).unwrap();
+        file.set_len(9999).unwrap();
     }
     project.ok("phase train").says("starting over");
     assert_eq!(project.trained(""), unbroken);
+}
+
+/// The id of the worker that `parent` starts.
+#[cfg(target_os = "linux")]
+fn wait_for_worker(parent: u32) -> u32 {
+    loop {
+        let children = fs::read_to_string(format!("/proc/{parent}/task/{parent}/children")).unwrap();
+        let Ok(child) = children.trim().parse::<u32>() else { continue };
+        let command_line = fs::read_to_string(format!("/proc/{child}/cmdline")).unwrap_or_default();
+        if command_line.contains("worker") {
+            return child;
+        }
+    }
 }
 
 #[cfg(target_os = "linux")]
@@ -158,21 +175,9 @@ fn rule_4_a_runtime_that_crashes_or_hangs_fails_only_its_step() {
     for (name, said) in [("KILL", "the worker ended (signal: 9"), ("STOP", "gave no answer within 3s")] {
         let mut command = project.command("phase validate --force --json --set measure.timeout_seconds=3");
         let child = command.stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
-        let children =
-            || std::fs::read_to_string(format!("/proc/{0}/task/{0}/children", child.id())).unwrap();
-        let is_worker = |id: &u32| {
-            std::fs::read_to_string(format!("/proc/{id}/cmdline")).is_ok_and(|line| line.contains("worker"))
-        };
-        signal(
-            std::iter::repeat_with(children)
-                .find_map(|ids| ids.trim().parse().ok().filter(is_worker))
-                .unwrap(),
-            name,
-        );
+        signal(wait_for_worker(child.id()), name);
         let run = Run::from(child.wait_with_output().unwrap()).exits(3).says(said);
-        assert_eq!(
-            (run.with_outcome("failed"), run.with_outcome("ran")),
-            (vec!["validate tiny.onnx-int8".into()], vec!["validate tiny.gguf-q8_0".into()])
-        );
+        assert_eq!(run.with_outcome("failed"), ["validate tiny.onnx-int8"]);
+        assert_eq!(run.with_outcome("ran"), ["validate tiny.gguf-q8_0"]);
     }
 }

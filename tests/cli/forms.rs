@@ -11,60 +11,71 @@ const CSV: &str = "text,label\n\"Zoë’s café, \"\"x\"\"\",a\n\"two\nlines\",b
 
 /// Each row's text and answer.
 fn read(task: &str, content: impl AsRef<[u8]>) -> Value {
-    prepared(task, content)
-        .0
-        .as_array()
-        .unwrap()
-        .iter()
-        .map(|row| json!([row["text"], row["answer"]]))
-        .collect()
+    let (train, _) = prepared(task, content);
+    train.as_array().unwrap().iter().map(|row| json!([row["text"], row["answer"]])).collect()
 }
 
 fn gzip(bytes: &[u8]) -> Vec<u8> {
     let mut packed = flate2::write::GzEncoder::new(Vec::new(), flate2::Compression::best());
-    packed.write_all(bytes).and_then(|()| packed.finish()).unwrap()
+    packed.write_all(bytes).unwrap();
+    packed.finish().unwrap()
 }
 
 fn fixture(name: &str) -> Vec<u8> {
     std::fs::read(format!("{}/tests/fixtures/{name}", env!("CARGO_MANIFEST_DIR"))).unwrap()
 }
 
+/// The rows of `CSV`, each as `row` writes a text and its label.
+fn each(row: fn(&str, &str) -> Value) -> Vec<Value> {
+    vec![row("Zoë’s café, \"x\"", "a"), row("two\nlines", "b")]
+}
+
+/// The rows of `CSV` as JSON, and as fine-tuning services and labelling tools export them.
+fn json_forms() -> Vec<String> {
+    let plain = each(|text, label| json!({"text": text, "label": label}));
+    let chat = each(|text, label| {
+        json!({"messages": [
+            {"role": "system", "content": "s"},
+            {"role": "user", "content": text},
+            {"role": "assistant", "content": label},
+        ]})
+    });
+    let completions = each(|text, label| json!({"prompt": text, "completion": format!(" {label}\n")}));
+
+    let mut studio = each(|text, label| {
+        let annotation = json!({"result": [{"value": {"choices": [label]}}]});
+        json!({"data": {"mail": text}, "annotations": [annotation]})
+    });
+    let unmarked = json!({
+        "data": {"mail": "x"}, "annotations": [{"was_cancelled": true}], "predictions": studio[0]["annotations"],
+    });
+    studio.push(unmarked);
+
+    let mut doccano = each(|text, label| json!({"id": 1, "text": text, "label": [label]}));
+    doccano.push(json!({"text": "x", "label": []}));
+
+    let mut prodigy = each(|text, label| json!({"text": text, "accept": [label], "answer": "accept"}));
+    prodigy.push(json!({"text": "x", "accept": ["a"], "answer": "reject"}));
+
+    vec![
+        jsonl(&plain),
+        serde_json::to_string_pretty(&plain).unwrap(),
+        jsonl(&chat),
+        jsonl(&completions),
+        json!(studio).to_string(),
+        jsonl(&doccano),
+        jsonl(&prodigy),
+    ]
+}
+
 #[test]
 fn a_file_as_people_save_it_gives_the_same_rows() {
-    let pairs = [("Zoë’s café, \"x\"", "a"), ("two\nlines", "b")];
-    let each = |row: fn(&str, &str) -> Value| pairs.map(|(text, label)| row(text, label)).to_vec();
-    let plain = each(|text, label| json!({"text": text, "label": label}));
-    let studio = each(
-        |text, label| json!({"data": {"mail": text}, "annotations": [{"result": [{"value": {"choices": [label]}}]}]}),
-    );
-    let unmarked = json!({"data": {"mail": "x"}, "annotations": [{"was_cancelled": true}], "predictions": studio[0]["annotations"]});
-    let texts = [
+    let csv_forms = [
         CSV.replace('\n', "\r\n"),
         CSV.replace('\n', "\r"),
         format!("\u{feff}sep=;\n{}", CSV.replace("\",", "\";").replace("text,label", " TEXT ;Label")),
         format!("Tickets of May,\n\n,\n{CSV}\n,\n"),
         CSV.replace("text,", "text, ").replace(",a", ",  a").replace(",b", ", \"b\""),
-        jsonl(&plain),
-        serde_json::to_string_pretty(&plain).unwrap(),
-        jsonl(&each(
-            |text, label| json!({"messages": [{"role": "system", "content": "s"}, {"role": "user", "content": text}, {"role": "assistant", "content": label}]}),
-        )),
-        jsonl(&each(|text, label| json!({"prompt": text, "completion": format!(" {label}\n")}))),
-        json!([studio, vec![unmarked]].concat()).to_string(),
-        jsonl(
-            &[
-                each(|text, label| json!({"id": 1, "text": text, "label": [label]})),
-                vec![json!({"text": "x", "label": []})],
-            ]
-            .concat(),
-        ),
-        jsonl(
-            &[
-                each(|text, label| json!({"text": text, "accept": [label], "answer": "accept"})),
-                vec![json!({"text": "x", "accept": ["a"], "answer": "reject"})],
-            ]
-            .concat(),
-        ),
     ];
     let binary = [
         gzip(CSV.as_bytes()),
@@ -75,16 +86,20 @@ fn a_file_as_people_save_it_gives_the_same_rows() {
         gzip(&fixture("rows.parquet")),
     ];
     let expected: Value = each(|text, label| json!([text, {"label": label}])).into();
-    for content in texts.map(String::into_bytes).into_iter().chain(binary) {
+    let texts = csv_forms.into_iter().chain(json_forms());
+    for content in texts.map(String::into_bytes).chain(binary) {
         assert_eq!(read("kind = 'classify'", &content), expected, "{}", String::from_utf8_lossy(&content));
     }
 }
 
 #[test]
 fn every_way_of_writing_spans_gives_the_same_spans() {
-    let (text, tokens) = ("#1 🙂 São Paulo", ["#1", "🙂", "São", "Paulo"]);
-    let studio = json!([{"data": {"text": text}, "annotations": [{"result": [{"value": {"start": 6, "end": 15, "text": "São Paulo", "labels": ["city"]}}]}]}]);
-    let expected = json!([[text, {"fields": [{"name": "city", "values": ["São Paulo"], "list": false, "starts": [8]}]}]]);
+    let text = "#1 🙂 São Paulo";
+    let tokens = ["#1", "🙂", "São", "Paulo"];
+    let marked = json!({"start": 6, "end": 15, "text": "São Paulo", "labels": ["city"]});
+    let studio = json!([{"data": {"text": text}, "annotations": [{"result": [{"value": marked}]}]}]);
+    let city = json!({"name": "city", "values": ["São Paulo"], "list": false, "starts": [8]});
+    let expected = json!([[text, {"fields": [city]}]]);
     for (keys, content) in [
         ("", "-DOCSTART- -X- O\n\n# id = 1\n#1 X O\n🙂 X O\nSão X B-city\nPaulo X E-city\n".into()),
         ("", "1\t#1\tO\r\n2\t🙂\tO\r\n3\tSão\tI-city\r\n4\tPaulo\tI-city\r\n\t\r\n".into()),
@@ -121,13 +136,11 @@ fn a_split_can_have_several_files_and_a_recipe_can_come_from_windows() {
     project.write("more/b.csv", "text,label\n ,late\nx,late\n");
     let recipe =
         "\u{feff}[tasks.intent]\r\nkind = 'classify'\r\ntrain = ['..\\train.jsonl', '..\\more\\b.csv']\r\n";
-    project
-        .write("recipes/default.toml", recipe.encode_utf16().flat_map(u16::to_le_bytes).collect::<Vec<_>>());
+    let utf16: Vec<u8> = recipe.encode_utf16().flat_map(u16::to_le_bytes).collect();
+    project.write("recipes/default.toml", utf16);
     let report = read_json(project.ok("phase prepare").folder("prepare intent").join("report.json"));
-    assert_eq!(
-        (&report["rows_read"], &report["set_aside"]["train"][0]["line"]),
-        (&json!(242), &json!("b.csv:2"))
-    );
+    assert_eq!(report["rows_read"], 242);
+    assert_eq!(report["set_aside"]["train"][0]["line"], "b.csv:2");
 }
 
 #[test]
@@ -171,26 +184,20 @@ fn a_spreadsheet_becomes_a_staged_model_in_two_commands() {
     project.write("new/Tickets.csv", format!("Export of May\nNo;What they wrote;Queue\n{lines}"));
     project.ok("init new --data new/Tickets.csv");
     let recipe = std::fs::read_to_string(project.path("new/recipes/default.toml")).unwrap();
-    assert!(
-        ["train = \"../Tickets.csv\"", "text = \"What they wrote\"", "label = \"Queue\"", "MiniLM-L6"]
-            .iter()
-            .all(|part| recipe.contains(part)),
-        "{recipe}"
-    );
-    project.ok("phase all --recipe new/recipes/default.toml --set models.tickets-small={base='../../base',train={device='cpu'}}");
+    for part in ["train = \"../Tickets.csv\"", "text = \"What they wrote\"", "label = \"Queue\"", "MiniLM-L6"]
+    {
+        assert!(recipe.contains(part), "no {part} in {recipe}");
+    }
+    project.ok("phase all --recipe new/recipes/default.toml \
+         --set models.tickets-small={base='../../base',train={device='cpu'}}");
     assert_eq!(project.ok("score tickets-small.onnx-int8 new/Tickets.csv").json()["metrics"]["rows"], 240);
     for input in [
         "my rug from Oslo slow 1\n\n[please money parcel 8]\n",
         "What they wrote\nmy rug from Oslo slow 1\n\"please money parcel 8,\"\n",
         r#"[{"text": "my rug from Oslo slow 1"}, {"tokens": ["please", "money", "parcel", "8"]}]"#,
     ] {
-        let labels: Value = project
-            .feed("predict tickets-small.gguf-q8_0", input)
-            .exits(0)
-            .lines()
-            .iter_mut()
-            .map(|line| line["label"].take())
-            .collect();
+        let answers = project.feed("predict tickets-small.gguf-q8_0", input).exits(0).lines();
+        let labels: Value = answers.iter().map(|answer| answer["label"].clone()).collect();
         assert_eq!(labels, json!(["late", "refund"]), "{input}");
     }
 }

@@ -15,7 +15,8 @@ fn staged() -> Project {
 
 fn phases_run(project: &Project, arguments: &str) -> String {
     let ran = project.ok(arguments).with_outcome("ran");
-    ran.iter().map(|step| step.split(' ').next().unwrap()).collect::<Vec<_>>().join(" ")
+    let phases: Vec<&str> = ran.iter().map(|step| step.split(' ').next().unwrap()).collect();
+    phases.join(" ")
 }
 
 #[test]
@@ -32,13 +33,9 @@ fn rule_6_each_change_reruns_only_the_steps_that_read_it() {
     );
     assert_eq!(phases_run(&project, "phase all"), "stage");
     assert_eq!(phases_run(&project, "phase all --threads 2"), "validate calibrate stage");
-    assert_eq!(
-        phases_run(
-            &project,
-            "phase all --set models.tiny.export.onnx-int8.reduce_range=false --set tasks.intent.gates={accuracy={min=0},drop={max=1}}"
-        ),
-        "export validate calibrate stage"
-    );
+    let full_range = "phase all --set models.tiny.export.onnx-int8.reduce_range=false \
+        --set tasks.intent.gates={accuracy={min=0},drop={max=1}}";
+    assert_eq!(phases_run(&project, full_range), "export validate calibrate stage");
 
     project.write("test.jsonl", jsonl(&rows(400..430)));
     assert_eq!(project.ok("status").reason("prepare intent"), "the test file changed");
@@ -46,10 +43,8 @@ fn rule_6_each_change_reruns_only_the_steps_that_read_it() {
 
     project.edit_recipe("epochs = 5", "epochs = 6");
     let status = project.ok("phase all --dry-run");
-    assert_eq!(
-        (status.reason("train tiny"), status.with_outcome("fresh")),
-        ("train.epochs changed from 5 to 6".into(), vec!["prepare intent".into()])
-    );
+    assert_eq!(status.reason("train tiny"), "train.epochs changed from 5 to 6");
+    assert_eq!(status.with_outcome("fresh"), ["prepare intent"]);
     assert_eq!(phases_run(&project, "phase export"), "train evaluate export");
 
     Checkpoint::of("llama3").write(&project.path("base"));
@@ -80,7 +75,8 @@ fn a_name_follows_the_last_passing_stage_even_a_fresh_one() {
     assert_eq!(project.ok(&format!("show tiny.onnx-int8@{first}")).json()["selected"], false);
 
     project.edit_recipe(", seed = 1", "");
-    assert_eq!((phases_run(&project, "phase all"), digest()), (String::new(), first));
+    assert_eq!(phases_run(&project, "phase all"), "");
+    assert_eq!(digest(), first);
     assert_eq!(project.ok("predict tiny.onnx-int8").stderr, "");
 }
 
@@ -88,11 +84,8 @@ fn a_name_follows_the_last_passing_stage_even_a_fresh_one() {
 fn damaged_or_removed_results_are_made_again() {
     let project = staged();
     let before = project.ok("show tiny.onnx-int8").json();
-    fs::write(
-        project.ok("status").folder("export tiny.onnx-int8").join("bundle/onnx/model_quantized.onnx"),
-        "cut",
-    )
-    .unwrap();
+    let exported = project.ok("status").folder("export tiny.onnx-int8");
+    fs::write(exported.join("bundle/onnx/model_quantized.onnx"), "cut").unwrap();
     assert_eq!(phases_run(&project, "phase all"), "export");
     fs::remove_file(format!("{}/config.json", before["path"].as_str().unwrap())).unwrap();
     assert_eq!(phases_run(&project, "phase all"), "stage");
@@ -105,5 +98,6 @@ fn looking_writes_nothing() {
     let project = Project::new();
     assert_eq!(project.ok("status").with_outcome("stale").len(), 11);
     assert_eq!(project.ok("phase all --dry-run --only tiny.gguf*").with_outcome("stale").len(), 7);
-    assert!(project.ok("list").json() == serde_json::json!([]) && !project.path("artifacts").exists());
+    assert_eq!(project.ok("list").json(), serde_json::json!([]));
+    assert!(!project.path("artifacts").exists());
 }

@@ -4,24 +4,30 @@ use crate::project::{Project, jsonl, read_json, rows, with_several_labels};
 
 fn has_the_cpus_losses(family: &'static str, kind: &str, head: &str, several: bool, more: &str) {
     let project = Project::on(family);
-    let few: Vec<_> =
-        rows(101..140).into_iter().map(|row| if several { with_several_labels(row) } else { row }).collect();
+    let mut few = rows(101..140);
+    if several {
+        few = few.into_iter().map(with_several_labels).collect();
+    }
     project.write("train.jsonl", jsonl(&few[..32]));
     project.write("test.jsonl", jsonl(&few[32..36]));
     project.edit_recipe("classify", kind);
     project.edit_recipe("test =", "validation =");
-    let [cpu, gpu] = ["cpu", "gpu"].map(|device| {
+    let losses = |device: &str| -> Vec<f64> {
         let train = format!("{{epochs=2,device='{device}',precision='f32',{more}}}");
         let run =
             project.ok(&format!("phase train --set models.tiny.head={head} --set models.tiny.train={train}"));
         let folder = run.folder("train tiny");
-        assert!(read_json(folder.join("report.json"))["device"].as_str().unwrap().starts_with(device));
-        serde_json::from_value::<Vec<f64>>(read_json(folder.join("history.json"))["losses"].take()).unwrap()
-    });
-    assert!(
-        cpu.len() == 4 && cpu.iter().zip(&gpu).all(|(a, b)| (a - b).abs() < 2e-3 * a),
-        "{gpu:?} against {cpu:?}"
-    );
+        let report = read_json(folder.join("report.json"));
+        assert!(report["device"].as_str().unwrap().starts_with(device));
+        let mut history = read_json(folder.join("history.json"));
+        serde_json::from_value(history["losses"].take()).unwrap()
+    };
+    let cpu = losses("cpu");
+    let gpu = losses("gpu");
+    assert_eq!(cpu.len(), 4);
+    for (on_cpu, on_gpu) in cpu.iter().zip(&gpu) {
+        assert!((on_cpu - on_gpu).abs() < 2e-3 * on_cpu, "{gpu:?} against {cpu:?}");
+    }
 }
 
 #[test]

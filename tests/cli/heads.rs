@@ -1,5 +1,7 @@
 //! The label and spans heads, and checkpoints that are trained already.
 
+use std::path::Path;
+
 use serde_json::{Value, json};
 
 use crate::project::{Project, jsonl, number, read_json, rows, with_several_labels, with_spans};
@@ -7,51 +9,40 @@ use crate::project::{Project, jsonl, number, read_json, rows, with_several_label
 #[test]
 fn an_encoder_gets_a_label_head_with_calibrated_scores_and_can_abstain() {
     let project = Project::on("bert");
-    project.ok("phase all --set tasks.intent.gates={accuracy={min=0.9},ece={max=0.15}} --set models.tiny.train.class_weights=balanced").says("head label");
+    let balanced = "--set models.tiny.train.class_weights=balanced";
+    let gates = "--set tasks.intent.gates={accuracy={min=0.9},ece={max=0.15}}";
+    project.ok(&format!("phase all {gates} {balanced}")).says("head label");
     for name in ["tiny.onnx-int8", "tiny.gguf-q8_0"] {
         let shown = project.ok(&format!("show {name}")).json();
-        let (speed, manifest) = (
-            &shown["calibration"],
-            read_json(format!("{}/manifest.json", shown["path"].as_str().unwrap()).into()),
-        );
-        assert!(
-            speed["tok_s"].is_null()
-                && speed["ttft_p50"] == speed["latency_p50"]
-                && manifest["temperature"].is_number()
-        );
+        let benchmark = &shown["calibration"];
+        assert!(benchmark["tok_s"].is_null());
+        assert_eq!(benchmark["ttft_p50"], benchmark["latency_p50"]);
+        let bundle = Path::new(shown["path"].as_str().unwrap());
+        let manifest = read_json(bundle.join("manifest.json"));
+        assert!(manifest["temperature"].is_number());
         assert_eq!(manifest["separate_head"]["file"].is_string(), name.contains("gguf"));
         let answer =
             project.feed(&format!("predict {name} --top 5"), "my rug from Oslo slow 7\n").exits(0).json();
         let total: f64 = answer["top"].as_array().unwrap().iter().map(|one| number(&one["score"])).sum();
-        assert!(
-            answer["label"] == "late"
-                && answer["top"][0]["score"] == answer["score"]
-                && (total - 1.0).abs() < 1e-9
-        );
+        assert_eq!(answer["label"], "late");
+        assert_eq!(answer["top"][0]["score"], answer["score"]);
+        assert!((total - 1.0).abs() < 1e-9);
     }
     let answers = project.ok("predict tiny.gguf-q8_0 test.jsonl").lines();
     let mut scores: Vec<f64> = answers.iter().map(|answer| number(&answer["score"])).collect();
     scores.sort_by(f64::total_cmp);
-    let run = project.ok(&format!(
-        "phase all --only *gguf* --set models.tiny.train.class_weights=balanced --set models.tiny.abstain={}",
-        scores[10]
-    ));
+    let threshold = scores[10];
+    let run =
+        project.ok(&format!("phase all --only *gguf* {balanced} --set models.tiny.abstain={threshold}"));
+    assert!(run.with_outcome("fresh").contains(&"train tiny".into()));
     let metrics = project.ok("show tiny.gguf-q8_0").json()["metrics"].take();
-    assert!(run.with_outcome("fresh").contains(&"train tiny".into()) && metrics["malformed"] == 0);
-    assert!(
-        metrics["coverage"] == 20.0 / 30.0
-            && number(&metrics["accuracy"]) <= 20.0 / 30.0
-            && number(&metrics["covered_accuracy"]) >= 0.9
-    );
-    assert_eq!(
-        project
-            .ok("predict tiny.gguf-q8_0 test.jsonl")
-            .lines()
-            .iter()
-            .filter(|answer| answer["label"].is_null())
-            .count(),
-        10
-    );
+    assert_eq!(metrics["malformed"], 0);
+    assert_eq!(metrics["coverage"], 20.0 / 30.0);
+    assert!(number(&metrics["accuracy"]) <= 20.0 / 30.0);
+    assert!(number(&metrics["covered_accuracy"]) >= 0.9);
+    let answers = project.ok("predict tiny.gguf-q8_0 test.jsonl").lines();
+    let abstentions = answers.iter().filter(|answer| answer["label"].is_null()).count();
+    assert_eq!(abstentions, 10);
 }
 
 #[test]
@@ -61,22 +52,23 @@ fn several_labels_get_thresholds_on_an_encoder_and_on_a_decoder() {
         project.reshape_rows(with_several_labels);
         project.ok("phase all --set tasks.intent.gates.micro_f1.min=0.9 --set models.tiny.head=label");
         let answers = project.feed("predict tiny.onnx-int8", jsonl(&rows(300..303))).lines();
-        assert_eq!(
-            answers.iter().map(|answer| answer["labels"].clone()).collect::<Value>(),
-            json!([[], ["late"], ["broken", "late"]])
-        );
+        let labels: Value = answers.iter().map(|answer| answer["labels"].clone()).collect();
+        assert_eq!(labels, json!([[], ["late"], ["broken", "late"]]));
     }
 }
 
 fn repeated(row: &Value, times: usize) -> Value {
     let text = format!("{} ", row["text"].as_str().unwrap());
-    let moved = |span: &Value, key: &str, time: usize| {
-        span[key].as_u64().unwrap() as usize + time * text.chars().count()
-    };
-    let spans = (0..times).flat_map(|time| {
-        row["spans"].as_array().unwrap().iter().map(move |span| json!({"start": moved(span, "start", time), "end": moved(span, "end", time), "label": span["label"]}))
-    });
-    json!({"text": text.repeat(times), "spans": spans.collect::<Vec<_>>()})
+    let mut spans = Vec::new();
+    for time in 0..times {
+        let shift = (time * text.chars().count()) as u64;
+        for span in row["spans"].as_array().unwrap() {
+            let start = span["start"].as_u64().unwrap() + shift;
+            let end = span["end"].as_u64().unwrap() + shift;
+            spans.push(json!({"start": start, "end": end, "label": span["label"]}));
+        }
+    }
+    json!({"text": text.repeat(times), "spans": spans})
 }
 
 #[test]
@@ -85,19 +77,16 @@ fn spans_have_exact_offsets_in_a_text_of_many_windows() {
         let project = Project::on(family);
         project.reshape_rows(|row| repeated(&with_spans(row), 3));
         project.edit_recipe("classify", "extract");
-        project.ok("phase all --set tasks.intent.gates.micro_f1.min=0.95 --set models.tiny={head='spans',max_length=12}");
-        assert!(
-            project.ok("show tiny.onnx-int8").json()["evidence"]["rule"]
-                .as_str()
-                .unwrap()
-                .contains("(start, end, label)")
+        project.ok(
+            "phase all --set tasks.intent.gates.micro_f1.min=0.95 --set models.tiny={head='spans',max_length=12}",
         );
+        let shown = project.ok("show tiny.onnx-int8").json();
+        let rule = shown["evidence"]["rule"].as_str().unwrap();
+        assert!(rule.contains("(start, end, label)"));
         let long = repeated(&with_spans(rows(301..302).remove(0)), 40);
+        let input = jsonl(&[long.clone(), json!({"text": ""})]);
         for name in ["tiny.onnx-int8", "tiny.gguf-q8_0"] {
-            let answers = project
-                .feed(&format!("predict {name}"), jsonl(&[long.clone(), json!({"text": ""})]))
-                .exits(0)
-                .lines();
+            let answers = project.feed(&format!("predict {name}"), &input).exits(0).lines();
             assert_eq!(answers[0]["spans"], long["spans"], "{family}");
             assert_eq!(answers[1], json!({"fields": {}, "spans": []}));
         }
@@ -139,7 +128,8 @@ fn a_checkpoint_that_opens_spans_with_an_inside_tag_is_read_as_iob1() {
     let config = take_as_checkpoint(&project);
     project.write("tuned/config.json", config.replace("B-", "X-").replace("I-", "B-").replace("X-", "I-"));
     let run = project.ok("phase all --set tasks.intent.gates.micro_f1.min=0.9");
-    assert_eq!(read_json(run.folder("train tiny").join("model/task.json"))["inside_opens"], true);
+    let task = read_json(run.folder("train tiny").join("model/task.json"));
+    assert_eq!(task["inside_opens"], true);
 }
 
 #[test]

@@ -8,12 +8,18 @@ use std::sync::{Arc, Mutex};
 
 use crate::project::{Project, sha256};
 
+#[derive(Clone, Copy)]
+enum Mishap {
+    Cut,
+    Corrupt,
+}
+
 #[derive(Default)]
 struct Hub {
     /// The letter that `main`'s commit is forty of.
     head: char,
-    /// What to do to the next download of the weights: "cut" or "corrupt".
-    mishap: Option<&'static str>,
+    /// What to do to the next download of the weights.
+    mishap: Option<Mishap>,
     /// Statuses to answer the next requests with.
     refusals: Vec<u16>,
     requests: Vec<String>,
@@ -21,7 +27,8 @@ struct Hub {
 
 /// Serves the project's base as `acme/tiny`.
 fn serve(project: &mut Project) -> Arc<Mutex<Hub>> {
-    let (listener, files) = (TcpListener::bind("127.0.0.1:0").unwrap(), project.path("base"));
+    let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+    let files = project.path("base");
     let endpoint = format!("http://{}", listener.local_addr().unwrap());
     project.env = vec![
         ("HF_ENDPOINT", endpoint),
@@ -34,7 +41,9 @@ fn serve(project: &mut Project) -> Arc<Mutex<Hub>> {
     let hub = Arc::new(Mutex::new(Hub { head: 'a', ..Hub::default() }));
     let shared = hub.clone();
     std::thread::spawn(move || {
-        listener.incoming().for_each(|stream| respond(stream.unwrap(), &files, &mut shared.lock().unwrap()))
+        for stream in listener.incoming() {
+            respond(stream.unwrap(), &files, &mut shared.lock().unwrap());
+        }
     });
     hub
 }
@@ -50,33 +59,46 @@ fn respond(mut stream: TcpStream, files: &Path, hub: &mut Hub) {
         .find_map(|line| line.strip_prefix("range: bytes=")?.trim_end_matches('-').parse().ok())
         .unwrap_or(0);
     let words: Vec<&str> = lines[0].split(' ').collect();
-    hub.requests.push(format!("{} {} {from}", words[0], words[1]));
+    let method = words[0];
+    let route = words[1];
+    hub.requests.push(format!("{method} {route} {from}"));
     if let Some(status) = hub.refusals.pop() {
-        return write!(stream, "HTTP/1.1 {status} No\r\nconnection: close\r\ncontent-length: 0\r\n\r\n")
-            .unwrap();
+        return refuse(stream, &format!("{status} No"));
     }
-    let found = words[1]
-        .strip_prefix("/acme/tiny/resolve/")
-        .filter(|_| lines.contains(&"authorization: bearer secret".into()));
-    let found = found
-        .and_then(|rest| rest.split_once('/'))
-        .and_then(|(revision, name)| Some((revision, name, fs::read(files.join(name)).ok()?)));
-    let Some((revision, name, mut body)) = found else {
-        return stream
-            .write_all(b"HTTP/1.1 404 Not Found\r\nconnection: close\r\ncontent-length: 0\r\n\r\n")
-            .unwrap();
+    if !lines.contains(&"authorization: bearer secret".into()) {
+        return refuse(stream, "404 Not Found");
+    }
+    let wanted = route.strip_prefix("/acme/tiny/resolve/").and_then(|rest| rest.split_once('/'));
+    let Some((revision, name)) = wanted else {
+        return refuse(stream, "404 Not Found");
+    };
+    let Ok(mut body) = fs::read(files.join(name)) else {
+        return refuse(stream, "404 Not Found");
     };
     let commit = if revision == "main" { hub.head.to_string().repeat(40) } else { revision.into() };
-    let (status, etag, length) = (if from > 0 { 206 } else { 200 }, sha256(&body), body.len() - from);
-    write!(stream, "HTTP/1.1 {status} OK\r\nconnection: close\r\nx-repo-commit: {commit}\r\netag: \"{etag}\"\r\ncontent-length: {length}\r\n\r\n").unwrap();
-    if words[0] == "get" {
-        match hub.mishap.take_if(|_| name == "model.safetensors") {
-            Some("cut") => body.truncate(5000),
-            Some(_) => body[5000] ^= 1,
+    let status = if from > 0 { 206 } else { 200 };
+    let etag = sha256(&body);
+    let length = body.len() - from;
+    let header = format!(
+        "HTTP/1.1 {status} OK\r\nconnection: close\r\nx-repo-commit: {commit}\r\n\
+         etag: \"{etag}\"\r\ncontent-length: {length}\r\n\r\n"
+    );
+    stream.write_all(header.as_bytes()).unwrap();
+    if method != "get" {
+        return;
+    }
+    if name == "model.safetensors" {
+        match hub.mishap.take() {
+            Some(Mishap::Cut) => body.truncate(5000),
+            Some(Mishap::Corrupt) => body[5000] ^= 1,
             None => {}
         }
-        stream.write_all(&body[from..]).unwrap();
     }
+    stream.write_all(&body[from..]).unwrap();
+}
+
+fn refuse(mut stream: TcpStream, status: &str) {
+    write!(stream, "HTTP/1.1 {status}\r\nconnection: close\r\ncontent-length: 0\r\n\r\n").unwrap();
 }
 
 fn snapshot(project: &Project, commit: &str) -> PathBuf {
@@ -89,10 +111,8 @@ fn rule_6_a_hub_id_is_pinned_on_first_use_and_kept_in_the_standard_cache() {
     let hub = serve(&mut project);
     let trained = project.trained("");
     let weights = fs::read(project.path("base/model.safetensors")).unwrap();
-    assert_eq!(
-        fs::read_link(snapshot(&project, "a").join("model.safetensors")).unwrap(),
-        Path::new("../../blobs").join(sha256(weights))
-    );
+    let link = fs::read_link(snapshot(&project, "a").join("model.safetensors")).unwrap();
+    assert_eq!(link, Path::new("../../blobs").join(sha256(weights)));
 
     *hub.lock().unwrap() = Hub { head: 'b', ..Hub::default() };
     assert_eq!(project.trained("--force"), trained);
@@ -104,7 +124,8 @@ fn rule_6_a_hub_id_is_pinned_on_first_use_and_kept_in_the_standard_cache() {
     project.env.pop();
     project.ok("phase train --artifacts later");
     project.ok(&format!("phase train --set models.tiny.base=acme/tiny@{}", "c".repeat(40)));
-    assert!(snapshot(&project, "b").exists() && snapshot(&project, "c").exists());
+    assert!(snapshot(&project, "b").exists());
+    assert!(snapshot(&project, "c").exists());
     project
         .run("phase train --set models.tiny.base=acme/other")
         .exits(2)
@@ -113,20 +134,15 @@ fn rule_6_a_hub_id_is_pinned_on_first_use_and_kept_in_the_standard_cache() {
 
 #[test]
 fn a_cut_download_carries_on_and_a_corrupt_one_is_not_kept() {
-    for (mishap, offset) in [("cut", 5000), ("corrupt", 0)] {
+    for (mishap, offset) in [(Mishap::Cut, 5000), (Mishap::Corrupt, 0)] {
         let mut project = Project::new();
         let hub = serve(&mut project);
         hub.lock().unwrap().mishap = Some(mishap);
         assert_eq!(project.trained(""), project.trained("--set models.tiny.base=../base"));
-        let downloads: Vec<String> = hub
-            .lock()
-            .unwrap()
-            .requests
-            .iter()
-            .filter(|line| line.starts_with("get") && line.contains("safetensors"))
-            .cloned()
-            .collect();
-        assert!(downloads.len() == 2 && downloads[1].ends_with(&format!(" {offset}")), "{downloads:?}");
+        let mut downloads = hub.lock().unwrap().requests.clone();
+        downloads.retain(|line| line.starts_with("get") && line.contains("safetensors"));
+        assert_eq!(downloads.len(), 2, "{downloads:?}");
+        assert!(downloads[1].ends_with(&format!(" {offset}")), "{downloads:?}");
     }
 }
 

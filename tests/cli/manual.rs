@@ -11,18 +11,21 @@ fn read(path: impl AsRef<Path>) -> String {
 }
 
 fn pages() -> Vec<String> {
-    let docs = fs::read_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/docs"))
-        .unwrap()
-        .map(|entry| entry.unwrap().path());
-    docs.filter(|path| path.extension().is_some_and(|extension| extension == "md"))
-        .map(read)
-        .chain([read("README.md")])
-        .collect()
+    let mut pages = Vec::new();
+    for entry in fs::read_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/docs")).unwrap() {
+        let path = entry.unwrap().path();
+        if path.extension().is_some_and(|extension| extension == "md") {
+            pages.push(read(path));
+        }
+    }
+    pages.push(read("README.md"));
+    pages
 }
 
 #[test]
 fn every_recipe_in_the_docs_is_valid() {
-    let (project, pages) = (Project::empty(), pages());
+    let project = Project::empty();
+    let pages = pages();
     let blocks: Vec<&str> = pages
         .iter()
         .flat_map(|page| page.split("```toml\n").skip(1))
@@ -42,30 +45,30 @@ fn every_recipe_in_the_docs_is_valid() {
 
 #[test]
 fn every_command_in_the_docs_parses() {
-    let (project, pages) = (Project::empty(), pages());
+    let project = Project::empty();
+    let pages = pages();
     let lines = pages.iter().flat_map(|page| page.lines()).filter(|line| line.starts_with("    "));
-    let commands = lines
+    let commands: Vec<&str> = lines
         .flat_map(|line| line.split(['|', '&', '#', '>']))
-        .filter_map(|part| part.trim().strip_prefix("toolkit "));
-    let checked = commands.map(|command| {
-        project.run(&format!("{} --help", command.split_whitespace().collect::<Vec<_>>().join(" "))).exits(0)
-    });
-    assert!(checked.count() >= 15);
+        .filter_map(|part| part.trim().strip_prefix("toolkit "))
+        .collect();
+    assert!(commands.len() >= 15);
+    for command in commands {
+        let words: Vec<&str> = command.split_whitespace().collect();
+        project.run(&format!("{} --help", words.join(" "))).exits(0);
+    }
 }
 
 #[test]
 fn the_published_schemas_are_current_and_the_references_print() {
     let project = Project::empty();
     for name in ["recipe", "evidence"] {
-        assert!(
-            project.run(&format!("schema {name}")).stdout == read(format!("docs/{name}.schema.json")),
-            "run `make schemas`"
-        );
+        let printed = project.run(&format!("schema {name}")).stdout;
+        let published = read(format!("docs/{name}.schema.json"));
+        assert!(printed == published, "run `make schemas`");
     }
-    assert!(
-        project.run("completions bash").stdout.contains("rollback")
-            && project.run("man").stdout.contains("TOOLKIT PROMOTE")
-    );
+    assert!(project.run("completions bash").stdout.contains("rollback"));
+    assert!(project.run("man").stdout.contains("TOOLKIT PROMOTE"));
 }
 
 #[test]
@@ -75,8 +78,10 @@ fn the_qwen3_recipe_runs_on_a_random_checkpoint_of_that_family() {
     let recipe = read("recipes/qwen3.toml")
         .replace("Qwen/Qwen3-0.6B", "../base")
         .replace("datasets/support/validation", "test")
-        .replace("datasets/support/", "");
-    project.write("recipes/default.toml", recipe.replace("[2, 4]", "[1, 2]").replace("0.90", "0.0"));
+        .replace("datasets/support/", "")
+        .replace("[2, 4]", "[1, 2]")
+        .replace("0.90", "0.0");
+    project.write("recipes/default.toml", recipe);
     let quick = ["intent", "details"]
         .map(|model| format!(" --set models.{model}.train={{epochs=2,device='cpu'}}"))
         .concat();

@@ -7,6 +7,7 @@ use std::process::Command;
 
 use rand::prelude::*;
 use serde_json::{Value, json};
+use toolkit_runtime::digest::Digest;
 
 use crate::checkpoint::Checkpoint;
 
@@ -30,29 +31,36 @@ requests = 20
 
 /// Distinct for distinct `numbers`. A cue word tells the label.
 pub fn rows(numbers: std::ops::Range<u64>) -> Vec<Value> {
-    let cues =
-        [("refund", ["refund", "money"]), ("late", ["late", "slow"]), ("late broken", ["cracked", "faulty"])];
-    let row = |number: u64| {
-        let (mut random, (label, cues)) = (StdRng::seed_from_u64(number), cues[number as usize % 3]);
-        let mut pick = |words: &[&'static str]| *words.choose(&mut random).unwrap();
-        let (cue, item, city) =
-            (pick(&cues), pick(&["lamp", "rug", "desk"]), pick(&["Oslo", "Lima", "Rome"]));
-        if number.is_multiple_of(4) {
-            return json!({"text": format!("please {cue} parcel {number}"), "label": label, "fields": {}});
-        }
-        json!({"text": format!("my {item} from {city} {cue} {number}"), "label": label, "fields": {"item": item, "city": city}})
-    };
     numbers.map(row).collect()
 }
 
+fn row(number: u64) -> Value {
+    let classes =
+        [("refund", ["refund", "money"]), ("late", ["late", "slow"]), ("late broken", ["cracked", "faulty"])];
+    let (label, cues) = classes[number as usize % 3];
+    let mut random = StdRng::seed_from_u64(number);
+    let mut pick = |words: &[&'static str]| *words.choose(&mut random).unwrap();
+    let cue = pick(&cues);
+    let item = pick(&["lamp", "rug", "desk"]);
+    let city = pick(&["Oslo", "Lima", "Rome"]);
+    if number.is_multiple_of(4) {
+        return json!({"text": format!("please {cue} parcel {number}"), "label": label, "fields": {}});
+    }
+    let text = format!("my {item} from {city} {cue} {number}");
+    json!({"text": text, "label": label, "fields": {"item": item, "city": city}})
+}
+
 /// The row with its fields as spans, after a start whose code points, UTF-16 units and bytes all differ in number.
-pub fn with_spans(mut row: Value) -> Value {
-    let (text, fields) = (format!("é🙂 {}", row["text"].as_str().unwrap()), row["fields"].take());
-    let spans = fields.as_object().unwrap().iter().map(|(label, value)| {
-        let start = text[..text.find(value.as_str().unwrap()).unwrap()].chars().count();
-        json!({"start": start, "end": start + value.as_str().unwrap().len(), "label": label})
-    });
-    json!({"spans": spans.collect::<Vec<_>>(), "text": text})
+pub fn with_spans(row: Value) -> Value {
+    let text = format!("é🙂 {}", row["text"].as_str().unwrap());
+    let mut spans = Vec::new();
+    for (label, value) in row["fields"].as_object().unwrap() {
+        let value = value.as_str().unwrap();
+        let before = &text[..text.find(value).unwrap()];
+        let start = before.chars().count();
+        spans.push(json!({"start": start, "end": start + value.len(), "label": label}));
+    }
+    json!({"spans": spans, "text": text})
 }
 
 /// The row with none, one or two labels.
@@ -71,21 +79,12 @@ pub fn jsonl(rows: &[Value]) -> String {
 }
 
 pub fn signal(process: u32, name: &str) {
-    assert!(
-        Command::new("sh")
-            .args(["-c", "kill -s $0 $1", name, &process.to_string()])
-            .status()
-            .unwrap()
-            .success()
-    );
+    let status = Command::new("sh").args(["-c", "kill -s $0 $1", name, &process.to_string()]).status();
+    assert!(status.unwrap().success());
 }
 
 pub fn sha256(bytes: impl AsRef<[u8]>) -> String {
-    ring::digest::digest(&ring::digest::SHA256, bytes.as_ref())
-        .as_ref()
-        .iter()
-        .map(|byte| format!("{byte:02x}"))
-        .collect()
+    Digest::of(bytes).to_string()
 }
 
 pub fn read_json(path: PathBuf) -> Value {
@@ -132,7 +131,8 @@ impl Project {
 
     pub fn reshape_rows(&self, reshape: fn(Value) -> Value) {
         for (file, numbers) in [("train.jsonl", 0..240), ("test.jsonl", 300..330)] {
-            self.write(file, jsonl(&rows(numbers).into_iter().map(reshape).collect::<Vec<_>>()));
+            let reshaped: Vec<Value> = rows(numbers).into_iter().map(reshape).collect();
+            self.write(file, jsonl(&reshaped));
         }
     }
 
@@ -153,22 +153,27 @@ impl Project {
         if !arguments.contains("--threads") {
             command.args(["--threads", "1"]);
         }
-        for name in
-            ["HF_HUB_CACHE", "HUGGINGFACE_HUB_CACHE", "HF_TOKEN", "HF_TOKEN_PATH", "TRANSFORMERS_OFFLINE"]
-        {
+        for name in [
+            "HF_HUB_CACHE",
+            "HUGGINGFACE_HUB_CACHE",
+            "HF_TOKEN",
+            "HF_TOKEN_PATH",
+            "TRANSFORMERS_OFFLINE",
+            "TOOLKIT_KEY",
+            "TOOLKIT_TOKEN",
+        ] {
             command.env_remove(name);
         }
-        command
-            .env_remove("TOOLKIT_KEY")
-            .env_remove("TOOLKIT_TOKEN")
-            .env("XDG_CONFIG_HOME", self.path("config"));
-        command.env("HF_HOME", self.path("hf")).envs(self.env.iter().cloned());
+        command.env("XDG_CONFIG_HOME", self.path("config"));
+        command.env("HF_HOME", self.path("hf"));
+        command.envs(self.env.iter().cloned());
         command
     }
 
     pub fn feed(&self, arguments: &str, input: impl AsRef<[u8]>) -> Run {
         let mut stdin = tempfile::tempfile().unwrap();
-        stdin.write_all(input.as_ref()).and_then(|()| stdin.rewind()).unwrap();
+        stdin.write_all(input.as_ref()).unwrap();
+        stdin.rewind().unwrap();
         Run::of(self.command(arguments).stdin(stdin))
     }
 
@@ -184,13 +189,15 @@ impl Project {
     /// The digest of the weights that `train` gives, or has given.
     pub fn trained(&self, more: &str) -> String {
         let run = self.ok(format!("phase train {more}").trim());
-        sha256(fs::read(run.folder("train tiny").join("model/model.safetensors")).unwrap())
+        let weights = run.folder("train tiny").join("model/model.safetensors");
+        sha256(fs::read(weights).unwrap())
     }
 }
 
 impl From<std::process::Output> for Run {
     fn from(output: std::process::Output) -> Self {
-        let [stdout, stderr] = [output.stdout, output.stderr].map(|bytes| String::from_utf8(bytes).unwrap());
+        let stdout = String::from_utf8(output.stdout).unwrap();
+        let stderr = String::from_utf8(output.stderr).unwrap();
         assert!(!stderr.contains("panicked"), "{stderr}");
         Self { status: output.status.code(), stdout, stderr }
     }
@@ -221,23 +228,28 @@ impl Run {
         self.stdout.lines().map(|line| serde_json::from_str(line).unwrap()).collect()
     }
 
-    fn steps(&self) -> impl Iterator<Item = (String, Value)> {
-        let named = |step: Value| {
-            (format!("{} {}", step["phase"].as_str().unwrap(), step["name"].as_str().unwrap()), step)
-        };
-        self.json()["steps"].as_array().unwrap().clone().into_iter().map(named)
+    fn steps(&self) -> Vec<Value> {
+        self.json()["steps"].as_array().unwrap().clone()
+    }
+
+    fn step(&self, title: &str) -> Value {
+        self.steps().into_iter().find(|step| title_of(step) == title).unwrap()
     }
 
     /// `PHASE NAME` of each step with this outcome.
     pub fn with_outcome(&self, outcome: &str) -> Vec<String> {
-        self.steps().filter(|(_, step)| step["outcome"] == outcome).map(|(name, _)| name).collect()
+        self.steps().iter().filter(|step| step["outcome"] == outcome).map(title_of).collect()
     }
 
     pub fn reason(&self, step: &str) -> String {
-        self.steps().find(|(name, _)| name == step).unwrap().1["reason"].as_str().unwrap().into()
+        self.step(step)["reason"].as_str().unwrap().into()
     }
 
     pub fn folder(&self, step: &str) -> PathBuf {
-        self.steps().find(|(name, _)| name == step).unwrap().1["path"].as_str().unwrap().into()
+        self.step(step)["path"].as_str().unwrap().into()
     }
+}
+
+fn title_of(step: &Value) -> String {
+    format!("{} {}", step["phase"].as_str().unwrap(), step["name"].as_str().unwrap())
 }

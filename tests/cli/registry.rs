@@ -3,6 +3,7 @@
 use std::fs;
 use std::os::unix::fs::PermissionsExt;
 use std::path::PathBuf;
+use std::process::Command;
 
 use serde_json::{Value, json};
 
@@ -22,14 +23,16 @@ fn shown(project: &Project, reference: &str, key: &str) -> Value {
     project.ok(&format!("show {reference}")).json()[key].take()
 }
 
+fn bundle_of(project: &Project, reference: &str) -> PathBuf {
+    shown(project, reference, "path").as_str().unwrap().into()
+}
+
 #[test]
 fn one_changed_byte_in_any_file_fails_verify_and_promote_even_with_force() {
     let project = staged();
-    let bundle = PathBuf::from(shown(&project, "tiny.gguf-q8_0", "path").as_str().unwrap());
-    assert_eq!(
-        fs::metadata(project.path("config/toolkit/signing.pem")).unwrap().permissions().mode() & 0o777,
-        0o600
-    );
+    let bundle = bundle_of(&project, "tiny.gguf-q8_0");
+    let key = fs::metadata(project.path("config/toolkit/signing.pem")).unwrap();
+    assert_eq!(key.permissions().mode() & 0o777, 0o600);
     let files: Vec<PathBuf> = fs::read_dir(&bundle).unwrap().map(|entry| entry.unwrap().path()).collect();
     assert_eq!(files.len(), 9);
     for file in files {
@@ -50,10 +53,10 @@ fn one_changed_byte_in_any_file_fails_verify_and_promote_even_with_force() {
 
 #[test]
 fn only_a_key_that_the_user_owns_or_names_is_trusted() {
-    let (project, other) = (staged(), Project::empty());
-    let (bundle, key) =
-        (shown(&project, "tiny.onnx-int8", "path"), project.path("config/toolkit/signing.pub.pem"));
-    let (bundle, key) = (bundle.as_str().unwrap(), key.display());
+    let project = staged();
+    let other = Project::empty();
+    let bundle = bundle_of(&project, "tiny.onnx-int8").display().to_string();
+    let key = project.path("config/toolkit/signing.pub.pem").display().to_string();
     other.run(&format!("verify {bundle}")).exits(1).says("--key");
     other.run(&format!("verify {bundle} --key {bundle}/README.md")).exits(2).says("is not such a key");
     other.ok(&format!("promote {bundle} --to live --key {key}"));
@@ -74,16 +77,14 @@ fn a_channel_refuses_a_worse_challenger_and_rolls_back_step_by_step() {
     project.run("promote weak.onnx-int8 --to live").exits(1).says("in 40 rows");
     project.ok("promote tiny.gguf-q8_0 --to live");
     project.ok("promote weak.onnx-int8 --to live --force");
-    assert_eq!(
-        [holder(), shown(&project, "intent:live", "channels"), shown(&project, "tiny.onnx-int8", "status")],
-        [json!("weak.onnx-int8"), json!(["live"]), json!("inactive")]
-    );
-    let last = project.ok("ledger").json().as_array().unwrap().last().unwrap().clone();
-    assert!(
-        last["forced"] == true
-            && last["reason"].as_str().unwrap().contains("worse")
-            && last["user"].is_string()
-    );
+    assert_eq!(holder(), "weak.onnx-int8");
+    assert_eq!(shown(&project, "intent:live", "channels"), json!(["live"]));
+    assert_eq!(shown(&project, "tiny.onnx-int8", "status"), "inactive");
+    let events = project.ok("ledger").json();
+    let last = events.as_array().unwrap().last().unwrap();
+    assert_eq!(last["forced"], true);
+    assert!(last["reason"].as_str().unwrap().contains("worse"));
+    assert!(last["user"].is_string());
 
     let ledger = fs::read(project.path("artifacts/ledger.jsonl")).unwrap();
     project.write("artifacts/ledger.jsonl", &ledger[..ledger.len() - 9]);
@@ -92,7 +93,8 @@ fn a_channel_refuses_a_worse_challenger_and_rolls_back_step_by_step() {
         assert_eq!(holder(), earlier);
     }
     project.run("rollback intent:live").exits(2).says("no earlier version");
-    assert_eq!(project.ok("ledger").says("this line is damaged").stdout.matches("\"rollback\"").count(), 2);
+    let events = project.ok("ledger").says("this line is damaged").stdout;
+    assert_eq!(events.matches("\"rollback\"").count(), 2);
 }
 
 #[test]
@@ -103,12 +105,11 @@ fn two_promotions_at_once_leave_one_whole_winner() {
             scope.spawn(move || project.ok(&format!("promote {name} --to live")));
         }
     });
-    let (events, winner) = (project.ok("ledger").json(), project.ok("verify intent:live").json());
-    let [.., first, second] = &events.as_array().unwrap()[..] else { panic!() };
-    assert!(
-        second["previous"] == first["artifact"]
-            && second["artifact"].as_str().unwrap().starts_with(winner["name"].as_str().unwrap())
-    );
+    let events = project.ok("ledger").json();
+    let winner = project.ok("verify intent:live").json();
+    let [.., first, second] = &events.as_array().unwrap()[..] else { panic!("too few events: {events}") };
+    assert_eq!(second["previous"], first["artifact"]);
+    assert!(second["artifact"].as_str().unwrap().starts_with(winner["name"].as_str().unwrap()));
 }
 
 #[test]
@@ -123,14 +124,14 @@ fn gc_never_touches_what_is_deployed_protected_or_next_in_a_rollback() {
     project.ok("phase train --set models.tiny.train.seed=1");
     project.ok("phase all");
     let found = project.ok("gc").json();
-    assert_eq!(
-        (&found["retired"], &found["torn_down"], found["old_work"].as_array().unwrap().len()),
-        (&json!([]), &json!([]), 1)
-    );
+    assert_eq!(found["retired"], json!([]));
+    assert_eq!(found["torn_down"], json!([]));
+    assert_eq!(found["old_work"].as_array().unwrap().len(), 1);
     assert!(project.ok("phase all").with_outcome("ran").is_empty());
 
     project.ok("promote tiny.gguf-q8_0 --to live");
-    assert!(project.ok("gc --dry-run").json()["torn_down"][0].as_str().unwrap().starts_with("weak"));
+    let planned = project.ok("gc --dry-run").json();
+    assert!(planned["torn_down"][0].as_str().unwrap().starts_with("weak"));
     project.ok("verify weak.onnx-int8");
     project.ok("gc");
     assert_eq!(shown(&project, "weak.onnx-int8", "status"), "torn down");
@@ -143,52 +144,45 @@ fn gc_retires_what_another_version_outdoes() {
     let project = staged();
     // A deeper copy of the weak model is surely the slower, which the policy requires.
     project.ok("phase all --set models.weak={layers=[0,1,2],vocabulary='full'} --set models.tiny.layers=[0]");
-    let (weak, retired) =
-        (shown(&project, "weak.onnx-int8", "digest"), project.ok("gc").json()["retired"].to_string());
-    assert!(
-        retired.contains(&weak.as_str().unwrap()[..16]) && !retired.contains("\"artifact\":\"tiny.gguf"),
-        "{retired}"
-    );
+    let weak = shown(&project, "weak.onnx-int8", "digest");
+    let retired = project.ok("gc").json()["retired"].to_string();
+    assert!(retired.contains(&weak.as_str().unwrap()[..16]), "{retired}");
+    assert!(!retired.contains("\"artifact\":\"tiny.gguf"), "{retired}");
 }
 
 #[test]
 fn compare_score_profile_and_the_leaderboard_agree_with_the_evidence() {
     let project = staged();
-    let (duel, listed) =
-        (project.ok("compare tiny.onnx-int8 weak.onnx-int8").json(), project.ok("list").json());
     let accuracy = |name: &str| number(&shown(&project, name, "metrics")["accuracy"]);
-    assert_eq!(
-        number(&duel["wins"]) - number(&duel["losses"]),
-        ((accuracy("tiny.onnx-int8") - accuracy("weak.onnx-int8")) * 30.0).round()
-    );
-    assert!(
-        number(&duel["p"]) < 0.05
-            && duel["flipped"].as_array().unwrap().len() as f64 == 30.0 - number(&duel["ties"])
-    );
-    assert!(
-        listed[2]["name"] == "weak.onnx-int8"
-            && number(&listed[2]["rating"]) + 200.0 < number(&listed[0]["rating"])
-    );
-    assert_eq!(
-        project.ok("score weak.onnx-int8 test.jsonl").json()["metrics"]["accuracy"],
-        accuracy("weak.onnx-int8")
-    );
+    let comparison = project.ok("compare tiny.onnx-int8 weak.onnx-int8").json();
+    let net_wins = number(&comparison["wins"]) - number(&comparison["losses"]);
+    let lead = accuracy("tiny.onnx-int8") - accuracy("weak.onnx-int8");
+    assert_eq!(net_wins, (lead * 30.0).round());
+    assert!(number(&comparison["p"]) < 0.05);
+    let flipped = comparison["flipped"].as_array().unwrap();
+    assert_eq!(flipped.len() as f64, 30.0 - number(&comparison["ties"]));
+
+    let listed = project.ok("list").json();
+    assert_eq!(listed[2]["name"], "weak.onnx-int8");
+    assert!(number(&listed[2]["rating"]) + 200.0 < number(&listed[0]["rating"]));
+
+    let scored = project.ok("score weak.onnx-int8 test.jsonl").json();
+    assert_eq!(scored["metrics"]["accuracy"], accuracy("weak.onnx-int8"));
+
     let profile = project.ok("profile tiny.gguf-q8_0 --concurrency 1,3 --budget 0.000001").json();
-    assert!(
-        profile["levels"][1]["concurrency"] == 3
-            && profile["levels"][1]["requests"] == 30
-            && profile["loaded_failures"] == 0
-    );
-    assert!(number(&profile["throughput"]) > 0.0 && profile["throughput_in_budget"].is_null());
+    assert_eq!(profile["levels"][1]["concurrency"], 3);
+    assert_eq!(profile["levels"][1]["requests"], 30);
+    assert_eq!(profile["loaded_failures"], 0);
+    assert!(number(&profile["throughput"]) > 0.0);
+    assert!(profile["throughput_in_budget"].is_null());
 }
 
 #[test]
 fn further_sets_and_load_are_gated_and_a_private_task_leaves_its_texts_out() {
     let project = Project::new();
-    project.write(
-        "safety.jsonl",
-        jsonl(&[rows(500..503), vec![json!({"text": "my lamp slow", "label": "refund"})]].concat()),
-    );
+    let mut safety = rows(500..503);
+    safety.push(json!({"text": "my lamp slow", "label": "refund"}));
+    project.write("safety.jsonl", jsonl(&safety));
     project.edit_recipe(
         "[models.tiny]",
         "sets.safety = { file = '../safety.jsonl', gates = { accuracy = { min = 1 } } }\n[models.tiny]",
@@ -208,36 +202,27 @@ fn further_sets_and_load_are_gated_and_a_private_task_leaves_its_texts_out() {
     for private in [false, true] {
         project.ok(&format!("phase all --only *gguf* --set tasks.intent.private={private}"));
         let evidence = shown(&project, "tiny.gguf-q4_k_m", "evidence");
-        assert!(
-            evidence["sets"]["safety"]["standard_error"].is_number()
-                && evidence["requests"].as_array().unwrap().len() == 20
-        );
-        assert!(
-            evidence["drift"]["rows"][0]["first_difference"].is_number()
-                && evidence["drift"]["rows"][0]["text"].is_null() == private
-        );
+        assert!(evidence["sets"]["safety"]["standard_error"].is_number());
+        assert_eq!(evidence["requests"].as_array().unwrap().len(), 20);
+        let drifted = &evidence["drift"]["rows"][0];
+        assert!(drifted["first_difference"].is_number());
+        assert_eq!(drifted["text"].is_null(), private);
     }
 }
 
 #[test]
 fn the_report_keeps_users_text_as_text() {
     let project = Project::new();
-    project.write(
-        "test.jsonl",
-        jsonl(
-            &[rows(300..330), vec![json!({"text": "<script>alert(1)</script>", "label": "<img src=x>"})]]
-                .concat(),
-        ),
-    );
+    let mut test = rows(300..330);
+    test.push(json!({"text": "<script>alert(1)</script>", "label": "<img src=x>"}));
+    project.write("test.jsonl", jsonl(&test));
     project.run("phase all --set models.tiny.export.gguf-q8_0.gates.rows.min=99").exits(1);
     project.ok("report");
     let page = fs::read_to_string(project.path("artifacts/report.html")).unwrap();
-    assert!(
-        page.contains("&lt;script&gt;alert(1)")
-            && page.contains("&lt;img")
-            && !page.contains("<script")
-            && !page.contains("<img")
-    );
+    assert!(page.contains("&lt;script&gt;alert(1)"));
+    assert!(page.contains("&lt;img"));
+    assert!(!page.contains("<script"));
+    assert!(!page.contains("<img"));
     assert_eq!(page.matches("<svg").count(), 4);
 }
 
@@ -257,15 +242,9 @@ fn evidence_is_neither_signed_after_an_edit_nor_replaced_by_an_older_copy() {
     let project = Project::new();
     project.ok("phase all --only *int8");
     let earlier = || shown(&project, "tiny.onnx-int8", "evidence")["earlier"].as_array().map_or(0, Vec::len);
-    let bundle = PathBuf::from(shown(&project, "tiny.onnx-int8", "path").as_str().unwrap());
-    assert!(
-        std::process::Command::new("cp")
-            .arg("-R")
-            .args([&bundle, &project.path("copy")])
-            .status()
-            .unwrap()
-            .success()
-    );
+    let bundle = bundle_of(&project, "tiny.onnx-int8");
+    let copied = Command::new("cp").arg("-R").arg(&bundle).arg(project.path("copy")).status().unwrap();
+    assert!(copied.success());
     project.ok("phase stage --only *int8 --force");
     project.ok("promote ./copy --to live");
     assert_eq!(earlier(), 1);
@@ -273,10 +252,8 @@ fn evidence_is_neither_signed_after_an_edit_nor_replaced_by_an_older_copy() {
     let edited = fs::read_to_string(bundle.join("evidence.json")).unwrap() + " ";
     fs::write(bundle.join("evidence.json"), &edited).unwrap();
     project.ok("phase all --only *int8").says("does not verify");
-    assert_eq!(
-        (earlier(), fs::read_to_string(bundle.with_extension("unverified.json")).unwrap()),
-        (0, edited)
-    );
+    assert_eq!(earlier(), 0);
+    assert_eq!(fs::read_to_string(bundle.with_extension("unverified.json")).unwrap(), edited);
 }
 
 #[test]

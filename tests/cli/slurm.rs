@@ -26,7 +26,10 @@ const ARTIFACTS: &str = "$(touch${IFS}x);'%j\"";
 fn jobs_survive_preemption_and_a_kill_and_stage_what_a_local_run_does() {
     let project = Project::on("bert");
     project.edit_recipe("epochs = 5", "epochs = 150");
-    project.edit_recipe("[measure]", "[models.quick]\ntask = 'intent'\nbase = '../base'\ntrain = { epochs = 2, device = 'cpu' }\nexports = ['gguf-q8_0']\n[slurm.calibrate]\nconstraint = 'serving'\n[measure]");
+    let quick = "[models.quick]\ntask = 'intent'\nbase = '../base'\n\
+        train = { epochs = 2, device = 'cpu' }\nexports = ['gguf-q8_0']\n\
+        [slurm.calibrate]\nconstraint = 'serving'\n[measure]";
+    project.edit_recipe("[measure]", quick);
     let submit = format!("phase all --executor slurm --json --artifacts {ARTIFACTS}");
     let spawn = || project.command(&submit).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
     let log =
@@ -47,33 +50,27 @@ fn jobs_survive_preemption_and_a_kill_and_stage_what_a_local_run_does() {
     wait_until(|| log().contains("resuming after step"));
     slurm(&["scancel", "--signal=KILL", "--full", &job()]);
     let run = Run::from(child.wait_with_output().unwrap()).exits(3).says("train.tiny.log");
-    assert_eq!(
-        (run.with_outcome("failed"), run.with_outcome("blocked").len()),
-        (vec!["train tiny".into()], 9)
-    );
+    assert_eq!(run.with_outcome("failed"), ["train tiny"]);
+    assert_eq!(run.with_outcome("blocked").len(), 9);
     project.ok(&format!("verify quick.gguf-q8_0 --artifacts {ARTIFACTS}"));
 
     // Submitting twice runs nothing twice, and a job that is put back in the queue carries on.
-    assert_eq!(
-        project.run(&format!("{submit} --detach")).exits(0).stderr.matches("submitted as").count(),
-        10
-    );
-    assert!(
-        project.ok(&format!("status --artifacts {ARTIFACTS}")).reason("train tiny").contains("Slurm job")
-    );
-    let (child, requeued) = (spawn(), job());
+    let detached = project.run(&format!("{submit} --detach")).exits(0);
+    assert_eq!(detached.stderr.matches("submitted as").count(), 10);
+    let status = project.ok(&format!("status --artifacts {ARTIFACTS}"));
+    assert!(status.reason("train tiny").contains("Slurm job"));
+    let child = spawn();
+    let requeued = job();
     wait_until(|| log().contains("epoch"));
     slurm(&["scontrol", "requeue", &requeued]);
     wait_until(|| slurm(&["squeue", "--noheader", "--format=%T", "--jobs", &requeued]).contains("PENDING"));
     slurm(&["scontrol", "update", &format!("JobId={requeued}"), "StartTime=now"]);
     let run = Run::from(child.wait_with_output().unwrap()).exits(0);
-    assert!(
-        !run.stderr.contains("submitted as") && log().matches("resuming after step").count() == 2,
-        "{}",
-        log()
-    );
+    assert!(!run.stderr.contains("submitted as"), "{}", run.stderr);
+    assert_eq!(log().matches("resuming after step").count(), 2, "{}", log());
 
-    assert!(project.run(&submit).exits(0).with_outcome("ran").is_empty() && !project.path("x").exists());
+    assert!(project.run(&submit).exits(0).with_outcome("ran").is_empty());
+    assert!(!project.path("x").exists());
     let elsewhere =
         project.ok(&format!("status --artifacts {ARTIFACTS} --set slurm.calibrate.cpus=2 --threads 2"));
     assert!(elsewhere.with_outcome("stale").contains(&"calibrate quick.gguf-q8_0".into()));

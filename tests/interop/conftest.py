@@ -70,10 +70,11 @@ def staged():
 @pytest.fixture(scope="session")
 def heads():
     """Two layers of MiniLM with each kind of head, briefly trained."""
-    folder, recipe = BUILD / "interop-heads", ""
+    folder = BUILD / "interop-heads"
     (folder / "recipes").mkdir(parents=True, exist_ok=True)
     rows = [row | {"labels": [row["label"], *row["fields"]]} for row in example_rows("train")[::2]]
     (folder / "rows.jsonl").write_text("".join(json.dumps(row) + "\n" for row in rows))
+    recipe = ""
     for name, kind, column in [
         ("label", "classify", "label"),
         ("labels", "classify", "labels"),

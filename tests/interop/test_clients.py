@@ -29,14 +29,17 @@ def test_the_openai_client_gets_what_predict_gives(staged, heads, name, monkeypa
             assert [model.id for model in client.models.list()] == [name]
             for row, answer in zip(ROWS, ours, strict=True):
                 text = client.completions.create(model=name, prompt=row["text"]).choices[0].text
-                assert text == answer["label"] if "label" in answer else json.loads(text) == answer["fields"]
+                if "label" in answer:
+                    assert text == answer["label"]
+                else:
+                    assert json.loads(text) == answer["fields"]
                 asked = {"model": name, "messages": [{"role": "user", "content": row["text"]}]}
-                whole, chunks = (client.chat.completions.create(**asked, stream=s) for s in [False, True])
-                assert (
-                    "".join(chunk.choices[0].delta.content for chunk in chunks)
-                    == whole.choices[0].message.content
-                )
-                assert whole.choices[0].finish_reason == "stop" and whole.usage.prompt_tokens > 0
+                whole = client.chat.completions.create(**asked, stream=False)
+                chunks = client.chat.completions.create(**asked, stream=True)
+                streamed = "".join(chunk.choices[0].delta.content for chunk in chunks)
+                assert streamed == whole.choices[0].message.content
+                assert whole.choices[0].finish_reason == "stop"
+                assert whole.usage.prompt_tokens > 0
             with pytest.raises(openai.AuthenticationError):
                 client.with_options(api_key="other").models.list()
             with pytest.raises(openai.BadRequestError, match="top_p"):
@@ -56,7 +59,9 @@ def test_the_manuals_openssl_check_passes_only_for_the_signed_bytes(staged, tmp_
         return subprocess.run(["sh", "-ec", script], cwd=tmp_path / "bundle", env=env).returncode == 0
 
     assert passes()
-    for file in (path for path in (tmp_path / "bundle").rglob("*") if path.is_file()):
+    for file in (tmp_path / "bundle").rglob("*"):
+        if not file.is_file():
+            continue
         whole = file.read_bytes()
         file.write_bytes(whole[:-1] + bytes([whole[-1] ^ 1]))
         assert not passes(), file
@@ -64,12 +69,11 @@ def test_the_manuals_openssl_check_passes_only_for_the_signed_bytes(staged, tmp_
 
 
 def test_evidence_and_recipes_meet_their_schemas(staged, heads):
-    evidence, recipe = (
-        json.loads((REPOSITORY / f"docs/{name}.schema.json").read_text()) for name in ["evidence", "recipe"]
-    )
+    evidence = json.loads((REPOSITORY / "docs/evidence.schema.json").read_text())
+    recipe = json.loads((REPOSITORY / "docs/recipe.schema.json").read_text())
     for bundle in (staged | heads).values():
         jsonschema.validate(json.loads((bundle / "evidence.json").read_text()), evidence)
-    for file in [*REPOSITORY.glob("recipes/*.toml")]:
+    for file in REPOSITORY.glob("recipes/*.toml"):
         jsonschema.validate(tomllib.loads(file.read_text()), recipe)
     with pytest.raises(jsonschema.ValidationError):
         jsonschema.validate({"models": {"m": {"task": "t", "base": "b", "layer": 2}}}, recipe)

@@ -1,4 +1,4 @@
-"""Token ids and logits of every family and head against Transformers: in burn, ONNX f32 and GGUF f16.
+"""Token ids and logits of every family and head against Transformers: as safetensors, ONNX f32 and GGUF f16.
 
 Each checkpoint is small and random, with a real tokenizer, and is taken as it is (`epochs = 0`).
 """
@@ -46,7 +46,8 @@ ROWS = [
 
 
 def random_checkpoint(folder, name, head):
-    (model_type, words, sizes), (loader, labels) = FAMILIES[name], HEADS[head]
+    model_type, words, sizes = FAMILIES[name]
+    loader, labels = HEADS[head]
     tokenizer = AutoTokenizer.from_pretrained(words)
     special = {
         f"{which}_token_id": getattr(tokenizer, f"{which}_token_id") for which in ["bos", "eos", "pad"]
@@ -73,11 +74,16 @@ def test_ids_and_logits_match_transformers(tmp_path, name, head):
     ids = tokenizer(TEXTS[0])["input_ids"]
     with torch.no_grad():
         expected = model(torch.tensor([ids])).logits[0]
-    expected = expected[5:] if head == "generate" else expected.reshape(-1, 3)
-    ask = {"logits": [ids[:6]] + [[token] for token in ids[6:]]} if head == "generate" else {"scores": ids}
+    if head == "generate":
+        expected = expected[5:]
+        ask = {"logits": [ids[:6]] + [[token] for token in ids[6:]]}
+    else:
+        expected = expected.reshape(-1, 3)
+        ask = {"scores": ids}
+    asked = [ask, *({"ids": text} for text in TEXTS)]
 
     for export, tolerance in [("safetensors", 1e-4), ("onnx-f32", 1e-4), ("gguf-f16", 1e-2)]:
-        bundle, asked = folders[f"export m.{export}"] / "bundle", [ask, *({"ids": text} for text in TEXTS)]
+        bundle = folders[f"export m.{export}"] / "bundle"
         logits, *encoded = map(json.loads, toolkit(tmp_path, "worker", bundle, rows=asked).splitlines())
         for text, found in zip(TEXTS, encoded, strict=True):
             assert found["ours"] == tokenizer(text)["input_ids"]

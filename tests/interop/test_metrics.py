@@ -17,13 +17,16 @@ ROWS = example_rows("test")
 def scored(bundle, rows, tmp_path):
     (tmp_path / "rows.jsonl").write_text("".join(json.dumps(row) + "\n" for row in rows))
     metrics = json.loads(toolkit(tmp_path, "score", bundle, "rows.jsonl", "--json"))["metrics"]
-    assert 0.1 < metrics["macro_f1"] < 1, "the model has to be both right and wrong for this to show anything"
-    return metrics, list(map(json.loads, toolkit(tmp_path, "predict", bundle, rows=rows).splitlines()))
+    assert metrics["macro_f1"] > 0.1, "the model has to be right at times for this to show anything"
+    assert metrics["macro_f1"] < 1, "the model has to be wrong at times for this to show anything"
+    lines = toolkit(tmp_path, "predict", bundle, rows=rows).splitlines()
+    return metrics, [json.loads(line) for line in lines]
 
 
 def test_one_label(heads, tmp_path):
     ours, answers = scored(heads["label.onnx-int8"], ROWS, tmp_path)
-    gold, given = [row["label"] for row in ROWS], [answer["label"] for answer in answers]
+    gold = [row["label"] for row in ROWS]
+    given = [answer["label"] for answer in answers]
     assert ours["accuracy"] == pytest.approx(accuracy_score(gold, given))
     assert ours["macro_f1"] == pytest.approx(f1_score(gold, given, average="macro"))
 
@@ -47,16 +50,13 @@ def tags(text, spans):
 
 
 def with_spans(row):
-    values = [
-        (name, one)
-        for name, value in row["fields"].items()
-        for one in ([value] if isinstance(value, str) else value)
-    ]
-    found = [(name, re.search(rf"\b{re.escape(value)}\b", row["text"])) for name, value in values]
-    return {
-        "text": row["text"],
-        "spans": [{"start": at.start(), "end": at.end(), "label": name} for name, at in found],
-    }
+    spans = []
+    for name, field in row["fields"].items():
+        values = [field] if isinstance(field, str) else field
+        for value in values:
+            found = re.search(rf"\b{re.escape(value)}\b", row["text"])
+            spans.append({"start": found.start(), "end": found.end(), "label": name})
+    return {"text": row["text"], "spans": spans}
 
 
 def test_spans(heads, tmp_path):

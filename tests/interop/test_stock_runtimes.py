@@ -75,8 +75,8 @@ def llama_server(model, *options):
 def test_llama_server_answers_a_chat_message_with_the_right_label(staged):
     with llama_server(staged["intent-2l.gguf-q8_0"] / "model-q8_0.gguf") as call:
         messages = ([{"role": "user", "content": row["text"]}] for row in ROWS)
-        replies = [call("/v1/chat/completions", {"messages": message}) for message in messages]
-    labels = [reply["choices"][0]["message"]["content"] for reply in replies]
+        responses = [call("/v1/chat/completions", {"messages": message}) for message in messages]
+    labels = [response["choices"][0]["message"]["content"] for response in responses]
     right = sum(label == row["label"] for label, row in zip(labels, ROWS, strict=True))
     print(f"llama-server: {right} of {len(ROWS)} right")
     assert right / len(ROWS) >= 0.9
@@ -84,7 +84,9 @@ def test_llama_server_answers_a_chat_message_with_the_right_label(staged):
 
 @pytest.mark.parametrize("name", ["intent-2l.gguf-q8_0", "details-4l.gguf-q8_0"])
 def test_ollama_set_up_as_the_docs_say_writes_what_our_free_decoding_does(staged, tmp_path, name):
-    programs, port, bundle = conda_package("ollama", "ollama=*=cpu*") / "bin", free_port(), staged[name]
+    programs = conda_package("ollama", "ollama=*=cpu*") / "bin"
+    port = free_port()
+    bundle = staged[name]
     env = os.environ | {
         "PATH": f"{programs}:{os.environ['PATH']}",
         "HOME": str(tmp_path),
@@ -96,12 +98,12 @@ def test_ollama_set_up_as_the_docs_say_writes_what_our_free_decoding_does(staged
         script = lines.replace("/tmp/", f"{tmp_path}/")
         subprocess.run(["sh", "-ec", script], cwd=bundle, env=env, stdin=subprocess.DEVNULL, check=True)
         messages = ([{"role": "user", "content": row["text"]}] for row in ROWS)
-        replies = [
+        responses = [
             call("/api/chat", {"model": "intent", "messages": one, "stream": False}) for one in messages
         ]
     asked = [{"answer": {"text": row["text"], "way": {"prompt": 1, "decoding": "free"}}} for row in ROWS]
     ours = map(json.loads, toolkit(bundle, "worker", bundle, rows=asked).splitlines())
-    same = sum(a["output"] == b["message"]["content"] for a, b in zip(ours, replies, strict=True))
+    same = sum(a["output"] == b["message"]["content"] for a, b in zip(ours, responses, strict=True))
     print(f"{name}: Ollama writes our output on {same} of {len(ROWS)} rows")
     assert same / len(ROWS) >= 0.95
 
@@ -111,10 +113,11 @@ def test_the_cards_grammar_holds_llama_server_to_known_fields(staged):
     grammar = (bundle / "README.md").read_text().split("```gbnf\n")[1].split("```")[0]
     with llama_server(bundle / "model-q8_0.gguf") as call:
         asked = ({"messages": [{"role": "user", "content": row["text"]}], "grammar": grammar} for row in ROWS)
-        replies = [call("/v1/chat/completions", body)["choices"][0]["message"]["content"] for body in asked]
-    fields = [json.loads(reply) for reply in replies]
+        outputs = [call("/v1/chat/completions", body)["choices"][0]["message"]["content"] for body in asked]
+    fields = [json.loads(output) for output in outputs]
     assert {name for one in fields for name in one} == {"order", "product", "city", "date"}
-    assert sum(one == row["fields"] for one, row in zip(fields, ROWS, strict=True)) / len(ROWS) >= 0.7
+    right = sum(one == row["fields"] for one, row in zip(fields, ROWS, strict=True))
+    assert right / len(ROWS) >= 0.7
 
 
 @pytest.mark.parametrize("task", ["text-classification", "token-classification", "text-generation"])
@@ -124,7 +127,8 @@ def test_transformers_js_runs_the_bundle_as_it_is(staged, heads, task):
         subprocess.run(["npm", "install", "--ignore-scripts", "--prefix", home, TRANSFORMERS_JS], check=True)
     script = shutil.copy(Path(__file__).parent / "transformers.mjs", home)
     name = {"text-classification": "label", "token-classification": "spans"}.get(task, "intent-2l")
-    bundle, texts = (staged | heads)[f"{name}.onnx-int8"], [row["text"] for row in ROWS]
+    bundle = (staged | heads)[f"{name}.onnx-int8"]
+    texts = [row["text"] for row in ROWS]
     inputs = [[{"role": "user", "content": text}] for text in texts] if task == "text-generation" else texts
     output = subprocess.run(
         ["node", script, task, bundle],
@@ -136,9 +140,8 @@ def test_transformers_js_runs_the_bundle_as_it_is(staged, heads, task):
     same = 0
     for ours, theirs in zip(our_answers(bundle), json.loads(output), strict=True):
         if task == "token-classification":
-            same += set(ours) == {
-                token["entity"][2:] for token in theirs if not token["word"].startswith("##")
-            }
+            fields = {token["entity"][2:] for token in theirs if not token["word"].startswith("##")}
+            same += set(ours) == fields
         else:
             same += ours == (theirs[0].get("label") or theirs[0]["generated_text"][-1]["content"])
     print(f"{task}: transformers.js gives our answer on {same} of {len(ROWS)} rows")
@@ -153,7 +156,8 @@ def generate(session, ids, eos, limit):
         for port in session.get_inputs()
         if port.name.startswith("past_key_values")
     }
-    output, seen = [], 0
+    output = []
+    seen = 0
     while len(output) < limit:
         positions = np.arange(seen, seen + len(ids))[None]
         seen += len(ids)
@@ -178,15 +182,19 @@ def test_python_onnxruntime_gives_our_answers(staged, name):
     manifest = json.loads((bundle / "manifest.json").read_text())
     onnx.checker.check_model(bundle / manifest["model_file"], full_check=True)
     session = onnxruntime.InferenceSession(bundle / manifest["model_file"])
-    tokenizer, same = Tokenizer.from_file(str(bundle / "tokenizer.json")), 0
+    tokenizer = Tokenizer.from_file(str(bundle / "tokenizer.json"))
     asked = [{"answer": {"text": row["text"], "way": {"prompt": 0, "decoding": "free"}}} for row in ROWS]
-    replies = map(json.loads, toolkit(bundle, "worker", bundle, rows=asked).splitlines())
-    for row, ours, free in zip(ROWS, our_answers(bundle), replies, strict=True):
+    predictions = map(json.loads, toolkit(bundle, "worker", bundle, rows=asked).splitlines())
+    same = 0
+    for row, ours, free in zip(ROWS, our_answers(bundle), predictions, strict=True):
         ids = tokenizer.encode(manifest["prompts"][0]["template"].replace("{text}", row["text"])).ids
         output = generate(session, ids, tokenizer.token_to_id("<|im_end|>"), manifest["max_answer"])
         theirs = tokenizer.decode(output, skip_special_tokens=False)
         same += parsed(theirs) == ours
-        assert theirs.startswith(free["output"]) if free.get("error") else theirs == free["output"], row
+        if free.get("error"):
+            assert theirs.startswith(free["output"]), row
+        else:
+            assert theirs == free["output"], row
     print(f"{name}: onnxruntime gives our answer on {same} of {len(ROWS)} rows")
     assert same / len(ROWS) >= (0.98 if "labels" in manifest else 0.75)
 

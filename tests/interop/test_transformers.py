@@ -49,9 +49,8 @@ def test_logits_match_the_base_cut_by_transformers(project, export, tolerance):
     bundle = phase(project, "export", "models.m.vocabulary=full")[f"export m.{export}"] / "bundle"
     model = AutoModelForCausalLM.from_pretrained(BASE, dtype=torch.float32)
     model.model.layers = torch.nn.ModuleList(model.model.layers[layer] for layer in LAYERS)
-    ids = AutoTokenizer.from_pretrained(BASE)("Where is order 48213? I sent it to São Paulo on 3 May.")[
-        "input_ids"
-    ]
+    tokenizer = AutoTokenizer.from_pretrained(BASE)
+    ids = tokenizer("Where is order 48213? I sent it to São Paulo on 3 May.")["input_ids"]
     with torch.no_grad():
         expected = model(torch.tensor([ids]), use_cache=False).logits[0, 5:]
 
@@ -65,7 +64,8 @@ def test_logits_match_the_base_cut_by_transformers(project, export, tolerance):
 def test_training_losses_match_pytorch(project):
     """Both start from a cut with its vocabulary trimmed, which is then a base like any other."""
     start = phase(project, "train")["train m"] / "model"
-    model, tokenizer = AutoModelForCausalLM.from_pretrained(start), AutoTokenizer.from_pretrained(start)
+    model = AutoModelForCausalLM.from_pretrained(start)
+    tokenizer = AutoTokenizer.from_pretrained(start)
     # Transformers gives the padding token's row no gradient, and here that token also ends a turn.
     model.get_input_embeddings().padding_idx = None
     prompts = [chat_ids(tokenizer, row["text"]) for row in ROWS]
@@ -80,7 +80,8 @@ def test_training_losses_match_pytorch(project):
         {"params": [p for p in model.parameters() if p.ndim == ndim], "weight_decay": decay}
         for ndim, decay in [(2, 0.1), (1, 0.0)]
     ]
-    optimizer, warmup = torch.optim.AdamW(groups, lr=1e-3), math.ceil(0.3 * STEPS)
+    optimizer = torch.optim.AdamW(groups, lr=1e-3)
+    warmup = math.ceil(0.3 * STEPS)
     schedule = torch.optim.lr_scheduler.LambdaLR(
         optimizer, lambda step: min((step + 1) / warmup, (STEPS - step) / (STEPS - warmup))
     )
@@ -95,7 +96,8 @@ def test_training_losses_match_pytorch(project):
         expected.append(loss.item())
 
     whole = f"models.m={{base='{start}', layers=[0, 1, 2, 3], vocabulary='full', train.epochs={STEPS}}}"
-    losses = json.loads((phase(project, "train", whole)["train m"] / "history.json").read_text())["losses"]
+    trained = phase(project, "train", whole)["train m"]
+    losses = json.loads((trained / "history.json").read_text())["losses"]
     print(f"losses {losses}\nPyTorch {expected}")
     assert losses == pytest.approx(expected, rel=1e-3)
 
@@ -104,7 +106,9 @@ def test_the_trained_model_answers_in_transformers(staged):
     steps = json.loads(toolkit(REPOSITORY, "status", "--json", "--artifacts", BUILD / "interop"))["steps"]
     folder = next(step["path"] for step in steps if (step["phase"], step["name"]) == ("train", "intent-2l"))
     model = AutoModelForCausalLM.from_pretrained(f"{folder}/model")
-    tokenizer, rows, right = AutoTokenizer.from_pretrained(f"{folder}/model"), example_rows("test"), 0
+    tokenizer = AutoTokenizer.from_pretrained(f"{folder}/model")
+    rows = example_rows("test")
+    right = 0
     for row in rows:
         ids = chat_ids(tokenizer, row["text"])
         output = model.generate(torch.tensor([ids]))[0, len(ids) :]

@@ -12,26 +12,53 @@ pub enum Meta {
     Bytes(Vec<u8>),
 }
 
+/// Keys, without the name of their group.
+pub type Keys = Vec<(&'static str, Meta)>;
+
+/// The values are GGUF's type numbers.
+#[derive(Clone, Copy)]
+enum ValueType {
+    U8 = 0,
+    U32 = 4,
+    I32 = 5,
+    F32 = 6,
+    Bool = 7,
+    String = 8,
+    Array = 9,
+}
+
 impl Meta {
-    /// A value is its type's number, then its bytes. An array is 9, its items' type, their count, and the items.
     pub fn put(&self, out: &mut Vec<u8>) {
-        let (kind, count, bytes): (u32, _, Vec<u8>) = match self {
-            Self::Count(count) => (4, None, (*count as u32).to_le_bytes().into()),
-            Self::Real(real) => (6, None, (*real as f32).to_le_bytes().into()),
-            Self::Flag(flag) => (7, None, vec![u8::from(*flag)]),
-            Self::Text(one) => (8, None, text(one)),
-            Self::Texts(all) => (8, Some(all.len()), all.iter().flat_map(|one| text(one)).collect()),
-            Self::Integers(all) => {
-                (5, Some(all.len()), all.iter().flat_map(|one| one.to_le_bytes()).collect())
-            }
-            Self::Reals(all) => (6, Some(all.len()), all.iter().flat_map(|one| one.to_le_bytes()).collect()),
-            Self::Flags(all) => (7, Some(all.len()), all.iter().map(|one| u8::from(*one)).collect()),
-            Self::Bytes(all) => (0, Some(all.len()), all.clone()),
-        };
-        out.extend(count.iter().flat_map(|_| 9_u32.to_le_bytes()));
-        out.extend(kind.to_le_bytes());
-        out.extend(count.into_iter().flat_map(size));
-        out.extend(bytes);
+        match self {
+            Self::Count(count) => put_value(out, ValueType::U32, &(*count as u32).to_le_bytes()),
+            Self::Real(real) => put_value(out, ValueType::F32, &(*real as f32).to_le_bytes()),
+            Self::Flag(flag) => put_value(out, ValueType::Bool, &[u8::from(*flag)]),
+            Self::Text(one) => put_value(out, ValueType::String, &text(one)),
+            Self::Texts(all) => put_array(out, ValueType::String, all, |one| text(one)),
+            Self::Integers(all) => put_array(out, ValueType::I32, all, |one| one.to_le_bytes()),
+            Self::Reals(all) => put_array(out, ValueType::F32, all, |one| one.to_le_bytes()),
+            Self::Flags(all) => put_array(out, ValueType::Bool, all, |one| [u8::from(*one)]),
+            Self::Bytes(all) => put_array(out, ValueType::U8, all, |one| [*one]),
+        }
+    }
+}
+
+fn put_value(out: &mut Vec<u8>, value_type: ValueType, bytes: &[u8]) {
+    out.extend((value_type as u32).to_le_bytes());
+    out.extend_from_slice(bytes);
+}
+
+fn put_array<T, B: AsRef<[u8]>>(
+    out: &mut Vec<u8>,
+    item_type: ValueType,
+    items: &[T],
+    bytes: impl Fn(&T) -> B,
+) {
+    out.extend((ValueType::Array as u32).to_le_bytes());
+    out.extend((item_type as u32).to_le_bytes());
+    out.extend(size(items.len()));
+    for item in items {
+        out.extend_from_slice(bytes(item).as_ref());
     }
 }
 

@@ -1,9 +1,10 @@
 //! ggml's tensor types.
 
+use anyhow::Result;
 use half::{bf16, f16};
+use toolkit_runtime::kernels::Matrix;
 
 use crate::export::quantize::{BLOCK, symmetric};
-use crate::model::Matrix;
 
 /// The values are ggml's type numbers.
 #[derive(Clone, Copy, PartialEq)]
@@ -41,43 +42,61 @@ impl Storage {
         }
     }
 
-    pub fn encode(self, matrix: &Matrix) -> Vec<u8> {
+    /// The other types hold the values, or their scales, as f16.
+    pub fn can_hold(self, matrix: &Matrix) -> bool {
+        matches!(self, Self::F32 | Self::Bf16) || matrix.iter().all(|value| value.abs() <= f16::MAX.to_f32())
+    }
+
+    pub fn encode(self, matrix: &Matrix) -> Result<Vec<u8>> {
         assert!(self == self.fitted_to(matrix.ncols()), "the blocks divide a row");
         let values: Vec<f32> = matrix.iter().copied().collect();
-        match self {
+        let bytes = match self {
             Self::F32 => values.iter().flat_map(|value| value.to_le_bytes()).collect(),
             Self::F16 => values.iter().flat_map(|value| f16::from_f32(*value).to_le_bytes()).collect(),
             Self::Bf16 => values.iter().flat_map(|value| bf16::from_f32(*value).to_le_bytes()).collect(),
             Self::Q8 => q8_0(&values),
-            Self::Q5 | Self::Q4K | Self::Q6K => {
-                let (mut words, (rows, width)) = (vec![0_u32; values.len().div_ceil(4)], matrix.dim());
-                // SAFETY: `values` holds rows x width numbers, and the blocks divide a row. These types take under
-                // 8 bits a number, so they fit in `words`, which is aligned for their f16 scales.
-                let length = unsafe {
-                    let (from, to) = (values.as_ptr(), words.as_mut_ptr().cast());
-                    llama_cpp_sys_2::ggml_quantize_chunk(
-                        self as _,
-                        from,
-                        to,
-                        0,
-                        rows as i64,
-                        width as i64,
-                        std::ptr::null(),
-                    )
-                };
-                words.into_iter().flat_map(u32::to_ne_bytes).take(length).collect()
-            }
-        }
+            Self::Q5 | Self::Q4K | Self::Q6K => quantize_with_ggml(self, &values, matrix.dim())?,
+        };
+        Ok(bytes)
     }
 }
 
 /// ggml's q8_0: for each block, an f16 scale and 32 steps.
 fn q8_0(values: &[f32]) -> Vec<u8> {
-    let blocks = values.chunks(BLOCK).flat_map(|block| {
+    let mut bytes = Vec::new();
+    for block in values.chunks(BLOCK) {
         let (scale, steps) = symmetric(block.iter().copied(), 127.0);
-        f16::from_f32(scale).to_le_bytes().into_iter().chain(steps.map(i8::cast_unsigned))
-    });
-    blocks.collect()
+        bytes.extend(f16::from_f32(scale).to_le_bytes());
+        bytes.extend(steps.map(i8::cast_unsigned));
+    }
+    bytes
+}
+
+#[cfg(feature = "llama")]
+fn quantize_with_ggml(storage: Storage, values: &[f32], (rows, width): (usize, usize)) -> Result<Vec<u8>> {
+    let mut words = vec![0_u32; values.len().div_ceil(4)];
+    // SAFETY: `encode` passes rows x width numbers, and has checked that the blocks divide a row. The types that it
+    // passes take under 8 bits a number, so they fit in `words`, which is aligned for their f16 scales.
+    let length = unsafe {
+        llama_cpp_sys_2::ggml_quantize_chunk(
+            storage as _,
+            values.as_ptr(),
+            words.as_mut_ptr().cast(),
+            0,
+            rows as i64,
+            width as i64,
+            std::ptr::null(),
+        )
+    };
+    Ok(words.into_iter().flat_map(u32::to_ne_bytes).take(length).collect())
+}
+
+#[cfg(not(feature = "llama"))]
+fn quantize_with_ggml(_storage: Storage, _values: &[f32], _shape: (usize, usize)) -> Result<Vec<u8>> {
+    Err(toolkit_runtime::error::bad_input(
+        "gguf-q4_k_m is quantized by llama.cpp, and this toolkit was built without the `llama` feature",
+        "build it with `--features llama`, or choose another export",
+    ))
 }
 
 #[cfg(test)]
@@ -87,11 +106,24 @@ mod tests {
     #[test]
     fn a_q8_0_block_is_a_scale_and_32_steps() {
         let mut values = [0.0; 64];
-        (values[0], values[31]) = (-254.0, 4.0);
+        values[0] = -254.0;
+        values[31] = 4.0;
         let bytes = q8_0(&values);
-        assert_eq!(
-            (bytes.len(), &bytes[..3], bytes[33], &bytes[34..]),
-            (68, &[0x00, 0x40, 129][..], 2, &[0; 34][..])
-        );
+        assert_eq!(bytes.len(), 68);
+        assert_eq!(bytes[..3], [0x00, 0x40, 129]);
+        assert_eq!(bytes[33], 2);
+        assert_eq!(bytes[34..], [0; 34]);
+    }
+
+    #[cfg(not(feature = "llama"))]
+    #[test]
+    fn a_type_that_needs_ggml_names_the_missing_feature() {
+        use toolkit_runtime::error::Exit;
+
+        for storage in [Storage::Q5, Storage::Q4K, Storage::Q6K] {
+            let error = storage.encode(&Matrix::zeros((1, 256))).unwrap_err();
+            assert_eq!(Exit::of(&error), Exit::BadInput);
+            assert!(error.to_string().contains("`llama` feature"));
+        }
     }
 }

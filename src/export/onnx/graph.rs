@@ -5,25 +5,26 @@ use std::path::Path;
 
 use anyhow::Result;
 use prost::Message;
+use toolkit_store::atomic;
 
 use super::proto::{self, Attribute, FLOAT, INT8, INT64};
-use crate::store::atomic;
 
 const OPSET: i64 = 17;
-/// The domain of ONNX Runtime's fused operators, and those of them that are used.
-const FUSED: (&str, &[&str]) = (
-    "com.microsoft",
-    &[
-        "DynamicQuantizeMatMul",
-        "FusedMatMul",
-        "Gelu",
-        "MatMulNBits",
-        "MultiHeadAttention",
-        "QuickGelu",
-        "SkipLayerNormalization",
-        "SkipSimplifiedLayerNormalization",
-    ],
-);
+/// The domain of ONNX Runtime's fused operators.
+const FUSED_DOMAIN: &str = "com.microsoft";
+/// Those of them that are used.
+const FUSED_OPS: [&str; 8] = [
+    "DynamicQuantizeMatMul",
+    "FusedMatMul",
+    "Gelu",
+    "MatMulNBits",
+    "MultiHeadAttention",
+    "QuickGelu",
+    "SkipLayerNormalization",
+    "SkipSimplifiedLayerNormalization",
+];
+/// Tensors that start at page boundaries let the runtime map a side file.
+const PAGE: usize = 4096;
 
 #[derive(Default)]
 pub struct Graph(proto::Graph);
@@ -40,13 +41,16 @@ pub fn real(name: &str, value: f32) -> Attribute {
     Attribute { name: name.into(), f: Some(value), r#type: 1, ..Attribute::default() }
 }
 
-/// A dimension is a number, or else the name of a size that varies.
+/// A number, or else the name of a size that varies.
+fn dimension(size: &str) -> proto::Dimension {
+    match size.parse() {
+        Ok(size) => proto::Dimension { dim_value: Some(size), dim_param: None },
+        Err(_) => proto::Dimension { dim_value: None, dim_param: Some(size.into()) },
+    }
+}
+
 fn value_info(name: &str, elem_type: i32, dimensions: &[&str]) -> proto::ValueInfo {
-    let dimension = |size: &&str| {
-        let dim_value = size.parse().ok();
-        proto::Dimension { dim_value, dim_param: dim_value.is_none().then(|| (*size).to_owned()) }
-    };
-    let shape = proto::Shape { dim: dimensions.iter().map(dimension).collect() };
+    let shape = proto::Shape { dim: dimensions.iter().copied().map(dimension).collect() };
     proto::ValueInfo {
         name: name.into(),
         r#type: proto::Type { tensor_type: proto::TensorType { elem_type, shape } },
@@ -67,7 +71,9 @@ impl Graph {
 
     /// Makes the last node's result an output, by which name it is known from then on.
     pub fn output(&mut self, name: &str, dimensions: &[&str]) -> String {
-        self.0.node.last_mut().into_iter().for_each(|node| node.output[0] = name.into());
+        if let Some(node) = self.0.node.last_mut() {
+            node.output[0] = name.into();
+        }
         self.0.output.push(value_info(name, FLOAT, dimensions));
         name.into()
     }
@@ -78,9 +84,9 @@ impl Graph {
     }
 
     pub fn node(&mut self, op_type: &str, inputs: &[&str], output: Vec<String>, attribute: Vec<Attribute>) {
-        let (name, input) =
-            (format!("{op_type}_{}", self.0.node.len()), inputs.iter().map(|name| (*name).into()).collect());
-        let domain = if FUSED.1.contains(&op_type) { FUSED.0 } else { "" }.into();
+        let name = format!("{op_type}_{}", self.0.node.len());
+        let input = inputs.iter().map(|name| (*name).into()).collect();
+        let domain = if FUSED_OPS.contains(&op_type) { FUSED_DOMAIN.into() } else { String::new() };
         self.0.node.push(proto::Node { input, output, name, op_type: op_type.into(), attribute, domain });
     }
 
@@ -123,7 +129,8 @@ impl Graph {
 
     /// `start` names a list of one number.
     pub fn slice(&mut self, input: &str, axis: i64, start: &str, end: i64) -> String {
-        let [end, axis] = [end, axis].map(|value| self.integers(&[1], &[value]));
+        let end = self.integers(&[1], &[end]);
+        let axis = self.integers(&[1], &[axis]);
         self.op("Slice", &[input, start, &end, &axis])
     }
 
@@ -180,44 +187,48 @@ impl Graph {
     }
 
     pub fn integers(&mut self, shape: &[usize], values: &[i64]) -> String {
-        let name =
-            values.iter().fold(format!("int{}d", shape.len()), |name, value| format!("{name}_{value}"));
+        let mut name = format!("int{}d", shape.len());
+        for value in values {
+            name += &format!("_{value}");
+        }
         self.constant(name, INT64, shape, values.iter().flat_map(|value| value.to_le_bytes()))
     }
 
-    /// Past `inline_limit` bytes, the weights go in a side file: a protobuf message ends at 2 GB.
+    /// Past `inline_limit` bytes, the weights go in a side file.
     pub fn write(mut self, path: &Path, inline_limit: usize) -> Result<()> {
         if self.0.encoded_len() > inline_limit {
-            let side = path.with_extension("onnx_data");
-            let location = side.file_name().unwrap_or_default().to_string_lossy();
-            atomic::write_with(&side, |file| {
-                let mut offset = 0;
-                for tensor in self.0.initializer.iter_mut().filter(|tensor| tensor.dims.len() >= 2) {
-                    let mut bytes = std::mem::take(&mut tensor.raw_data);
-                    let entries = [
-                        ("location", location.to_string()),
-                        ("offset", format!("{offset}")),
-                        ("length", bytes.len().to_string()),
-                    ];
-                    tensor.external_data =
-                        entries.map(|(key, value)| proto::Entry { key: key.into(), value }).into();
-                    tensor.data_location = 1;
-                    // Page boundaries let the runtime map the file.
-                    bytes.resize(bytes.len().next_multiple_of(4096), 0);
-                    file.write_all(&bytes)?;
-                    offset += bytes.len();
-                }
-                Ok(())
-            })?;
+            self.move_matrices_to(&path.with_extension("onnx_data"))?;
         }
         let model = proto::Model {
             ir_version: 8,
             producer_name: "toolkit".into(),
             graph: proto::Graph { name: "model".into(), ..self.0 },
-            opset_import: [("", OPSET), (FUSED.0, 1)]
-                .map(|(domain, version)| proto::OperatorSet { domain: domain.into(), version })
-                .into(),
+            opset_import: vec![
+                proto::OperatorSet { domain: String::new(), version: OPSET },
+                proto::OperatorSet { domain: FUSED_DOMAIN.into(), version: 1 },
+            ],
         };
         atomic::write(path, model.encode_to_vec())
+    }
+
+    fn move_matrices_to(&mut self, side_file: &Path) -> Result<()> {
+        let location = side_file.file_name().unwrap_or_default().to_string_lossy();
+        let entry = |key: &str, value: String| proto::Entry { key: key.into(), value };
+        atomic::write_with(side_file, |file| {
+            let mut offset = 0_usize;
+            for tensor in self.0.initializer.iter_mut().filter(|tensor| tensor.dims.len() >= 2) {
+                let mut bytes = std::mem::take(&mut tensor.raw_data);
+                tensor.external_data = vec![
+                    entry("location", location.to_string()),
+                    entry("offset", offset.to_string()),
+                    entry("length", bytes.len().to_string()),
+                ];
+                tensor.data_location = 1;
+                bytes.resize(bytes.len().next_multiple_of(PAGE), 0);
+                file.write_all(&bytes)?;
+                offset += bytes.len();
+            }
+            Ok(())
+        })
     }
 }

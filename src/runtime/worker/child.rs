@@ -2,95 +2,97 @@
 
 use std::io::Write;
 use std::path::Path;
-use std::sync::atomic::{AtomicUsize, Ordering};
-use std::sync::mpsc;
-use std::time::Instant;
 
-use anyhow::{Result, anyhow, bail};
+use anyhow::{Result, bail};
 use serde_json::{Value, json};
+use toolkit_runtime::host;
+use toolkit_runtime::manifest::Manifest;
+use toolkit_runtime::predictor::Predictor;
 
-use super::{Loaded, Request};
-use crate::export::Manifest;
-use crate::runtime::pool::{Pool, default_workers};
-use crate::runtime::{Predictor, host};
-use crate::task::{Reply, elapsed_ms};
+use super::clients::under_load;
+use super::protocol::Request;
+use crate::runtime::load::load;
 
 /// It ends when its input does, so it cannot outlive its parent.
 pub fn serve(bundle: &Path, threads: usize) -> Result<()> {
-    let (manifest, mut loaded) = (Manifest::read(bundle)?, None);
+    let mut responder = Responder { bundle, manifest: Manifest::read(bundle)?, threads, predictor: None };
     for line in std::io::stdin().lines() {
-        let response = match serde_json::from_str(&line?)? {
-            Request::UnderLoad { texts, clients } => {
-                json!(under_load(bundle, &manifest, &texts, clients, threads)?)
-            }
-            Request::PeakRss => json!(host::peak_rss_mib()),
-            request => {
-                let predictor =
-                    loaded.take().map_or_else(|| Predictor::load(bundle, &manifest, threads), Ok)?;
-                respond(loaded.insert(predictor), request)?
-            }
-        };
+        let request = serde_json::from_str(&line?)?;
+        let response = responder.respond(request)?;
         std::io::stdout().write_all(format!("{response}\n").as_bytes())?;
     }
     Ok(())
 }
 
-fn under_load(
-    bundle: &Path,
-    manifest: &Manifest,
-    texts: &[String],
-    clients: usize,
+struct Responder<'a> {
+    bundle: &'a Path,
+    manifest: Manifest,
     threads: usize,
-) -> Result<Loaded> {
-    let pool = Pool::start(bundle, manifest, default_workers(threads), threads, clients)?;
-    let ask = |text: &str| -> Result<(Reply, f64)> {
-        let ((send, receive), text, sent) = (mpsc::channel(), text.to_owned(), Instant::now());
-        let job = move |predictor: &mut Predictor| {
-            let waited = elapsed_ms(sent);
-            let _ = send.send((predictor.answer(&text, predictor.way).unwrap_or_else(Reply::failed), waited));
-        };
-        pool.submit(job).map_err(|_| anyhow!("the queue is full"))?;
-        Ok(receive.recv()?)
-    };
-    (0..2 * default_workers(threads))
-        .try_for_each(|number| ask(&format!("Warm-up number {number}")).map(drop))?;
-    let (began, next) = (Instant::now(), AtomicUsize::new(0));
-    let client = || {
-        std::iter::from_fn(|| texts.get(next.fetch_add(1, Ordering::Relaxed)))
-            .map(|text| ask(text))
-            .collect::<Vec<_>>()
-    };
-    let replies: Result<_> = std::thread::scope(|scope| {
-        let clients: Vec<_> = (0..clients).map(|_| scope.spawn(client)).collect();
-        clients.into_iter().flat_map(|client| client.join().unwrap_or_default()).collect()
-    });
-    Ok((replies?, began.elapsed().as_secs_f64()))
+    /// Loaded on first use, so that a load test's peak memory is that of its own pool.
+    predictor: Option<Predictor>,
 }
 
-fn respond(predictor: &mut Predictor, request: Request) -> Result<Value> {
-    let Predictor { task, engine, .. } = predictor;
-    let ids = match &request {
-        Request::Logits(runs) => runs.concat(),
-        Request::Scores(ids) => ids.clone(),
-        _ => Vec::new(),
-    };
-    if let Some(id) = ids.iter().find(|id| **id as usize >= task.tokenizer.size()) {
-        bail!("there is no token {id} in a vocabulary of {}", task.tokenizer.size());
+impl Responder<'_> {
+    fn predictor(&mut self) -> Result<&mut Predictor> {
+        let predictor = match self.predictor.take() {
+            Some(predictor) => predictor,
+            None => load(self.bundle, &self.manifest, self.threads)?,
+        };
+        Ok(self.predictor.insert(predictor))
     }
-    Ok(match request {
-        Request::Answer { text, way } => json!(predictor.answer(&text, way)?),
-        Request::TokenMismatch { text, prompt } => {
-            json!(task.check_tokens(engine.as_ref(), &text, prompt).err().map(|error| error.to_string()))
+
+    fn respond(&mut self, request: Request) -> Result<Value> {
+        match request {
+            Request::Answer { text, options } => {
+                let prediction = self.predictor()?.predict_with(&text, options)?;
+                Ok(json!(prediction))
+            }
+            Request::TokenMismatch { text, prompt } => Ok(token_mismatch(self.predictor()?, &text, prompt)),
+            Request::Logits(runs) => next_token_logits(self.predictor()?, runs),
+            Request::Scores(ids) => head_logits(self.predictor()?, &ids),
+            Request::Ids(text) => token_ids(self.predictor()?, &text),
+            Request::UnderLoad { texts, clients } => {
+                let result = under_load(self.bundle, &self.manifest, &texts, clients, self.threads)?;
+                Ok(json!(result))
+            }
+            Request::PeakRss => Ok(json!(host::peak_rss_mib())),
         }
-        Request::Logits(runs) => {
-            engine.begin(&[])?;
-            json!(runs.into_iter().map(|ids| engine.forward(&[ids])).collect::<Result<Vec<_>>>()?.concat())
-        }
-        Request::Scores(ids) => json!(engine.score(&[&ids])?.concat()),
-        Request::Ids(text) => {
-            let ours = task.tokenizer.framed(&task.tokenizer.encode(&text)?);
-            json!({"ours": ours, "runtime": engine.tokenize(&text, true)})
-        }
-        Request::UnderLoad { .. } | Request::PeakRss => Value::Null,
-    })
+    }
+}
+
+fn token_mismatch(predictor: &Predictor, text: &str, prompt: usize) -> Value {
+    match predictor.task.check_tokens(predictor.engine.as_ref(), text, prompt) {
+        Ok(()) => Value::Null,
+        Err(error) => error.to_string().into(),
+    }
+}
+
+fn next_token_logits(predictor: &mut Predictor, runs: Vec<Vec<u32>>) -> Result<Value> {
+    check_ids(predictor, &runs.concat())?;
+    predictor.engine.begin(&[])?;
+    let mut logits = Vec::new();
+    for ids in runs {
+        logits.extend(predictor.engine.forward(&[ids])?);
+    }
+    Ok(json!(logits))
+}
+
+fn head_logits(predictor: &mut Predictor, ids: &[u32]) -> Result<Value> {
+    check_ids(predictor, ids)?;
+    let logits = predictor.engine.score(&[ids])?.concat();
+    Ok(json!(logits))
+}
+
+fn token_ids(predictor: &Predictor, text: &str) -> Result<Value> {
+    let tokenizer = &predictor.task.tokenizer;
+    let ours = tokenizer.framed(&tokenizer.encode(text)?);
+    Ok(json!({"ours": ours, "runtime": predictor.engine.tokenize(text, true)}))
+}
+
+fn check_ids(predictor: &Predictor, ids: &[u32]) -> Result<()> {
+    let size = predictor.task.tokenizer.size();
+    if let Some(id) = ids.iter().find(|id| **id as usize >= size) {
+        bail!("there is no token {id} in a vocabulary of {size}");
+    }
+    Ok(())
 }

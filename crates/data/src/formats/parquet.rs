@@ -1,0 +1,92 @@
+//! Parquet. A row's number stands for its line.
+
+use std::fs::File;
+
+use anyhow::Result;
+use parquet::file::reader::{FileReader, SerializedFileReader};
+use parquet::record::Row;
+use parquet::record::reader::RowIter;
+use serde_json::{Map, Value};
+use toolkit_runtime::error::contain_panic;
+
+use super::input::{BinaryFormat, unreadable};
+use crate::limits;
+use crate::options::ReadOptions;
+use crate::record::{Record, Records};
+
+pub const FORMAT: BinaryFormat = BinaryFormat { fits, records };
+
+/// The control byte tells it from a text that starts with the same letters.
+fn fits(start: &[u8]) -> bool {
+    matches!(start, [b'P', b'A', b'R', b'1', 0..0x20, ..])
+}
+
+fn records(file: File, name: String, _: &ReadOptions) -> Result<Records> {
+    let most_bytes = limits::unpacked(file.metadata()?.len());
+    let reader =
+        contain_panic(|| Ok(SerializedFileReader::new(file)?)).map_err(|error| unreadable(&name, error))?;
+    let groups = reader.metadata().row_groups();
+    let unpacked_bytes: u128 = groups.iter().map(|group| group.total_byte_size() as u128).sum();
+    if unpacked_bytes > u128::from(most_bytes) {
+        return Err(unreadable(&name, limits::unpacks_too_far()));
+    }
+    let classes = class_names(&reader);
+    Ok(Box::new(Rows { rest: Some(reader.into_iter()), name, classes, line: 0 }))
+}
+
+struct Rows {
+    /// `None` after the end, or an error.
+    rest: Option<RowIter<'static>>,
+    name: String,
+    classes: Value,
+    line: usize,
+}
+
+impl Rows {
+    fn record(&self, row: &Row) -> Record {
+        let mut cells = Map::new();
+        for (column, cell) in row.get_column_iter() {
+            cells.insert(column.clone(), named(cell.to_json_value(), &self.classes[column]));
+        }
+        Record { line: self.line, cells, tabular: false }
+    }
+}
+
+impl Iterator for Rows {
+    type Item = Result<Record>;
+
+    fn next(&mut self) -> Option<Self::Item> {
+        let mut rest = self.rest.take()?;
+        // The crate panics on some damaged pages, and on types that it cannot give as rows.
+        let row = match contain_panic(|| Ok(rest.next().transpose()?)) {
+            Ok(row) => row?,
+            Err(error) => return Some(Err(unreadable(&self.name, error))),
+        };
+        self.rest = Some(rest);
+        self.line += 1;
+        Some(Ok(self.record(&row)))
+    }
+}
+
+/// Hugging Face's `datasets` stores a class as a number, and its name in the file's metadata.
+fn class_names(reader: &SerializedFileReader<File>) -> Value {
+    let entries = reader.metadata().file_metadata().key_value_metadata().into_iter().flatten();
+    let mut notes = entries
+        .filter(|entry| entry.key == "huggingface")
+        .filter_map(|entry| serde_json::from_str::<Value>(entry.value.as_ref()?).ok());
+    notes.find_map(|notes| notes.pointer("/info/features").cloned()).unwrap_or_default()
+}
+
+/// A class that has no name, such as the -1 of an unlabelled row, becomes null.
+fn named(cell: Value, feature: &Value) -> Value {
+    match cell {
+        Value::Number(class) if feature["names"].is_array() => {
+            class.as_u64().map_or(Value::Null, |class| feature["names"][class as usize].clone())
+        }
+        Value::Array(cells) => {
+            let inner = feature.get("feature").unwrap_or(&feature[0]);
+            cells.into_iter().map(|cell| named(cell, inner)).collect()
+        }
+        other => other,
+    }
+}

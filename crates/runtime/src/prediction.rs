@@ -1,0 +1,159 @@
+//! What a model made of one text.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value, json};
+use web_time::Instant;
+
+use crate::row::{Answer, Field};
+use crate::text::offsets::{ValueSpan, occurrences};
+
+/// What a model made of one text: its answer, how sure it is, and what the answer cost.
+///
+/// [`given`](Self::given) is the answer to act on, and [`to_json`](Self::to_json) is what `toolkit predict` prints.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Prediction {
+    /// The model's best answer, even where it `abstained`. Absent exactly when there is an `error`.
+    pub answer: Option<Answer>,
+    /// Why there is no answer, such as a generator's output that does not fit the task.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub error: Option<String>,
+    /// What a generator wrote. Empty for the other heads.
+    #[serde(skip_serializing_if = "String::is_empty")]
+    pub output: String,
+    /// The probability of each label in the answer. Empty for an answer of fields.
+    pub scores: BTreeMap<String, f64>,
+    /// How sure the model is of the least certain part of its answer, from 0 to 1.
+    pub confidence: Option<f64>,
+    /// The answer's score is too low for it to be given.
+    pub abstained: bool,
+    /// The text was cut to `max_length`, or the answer was closed at `max_answer`.
+    pub truncated: bool,
+    /// The tokens that the model read: the text's, and those of the prompt around it.
+    pub prompt_tokens: usize,
+    /// The tokens that a generator wrote, without the one that ends the answer.
+    pub output_tokens: usize,
+    /// Tokens that the model chose, as against those that the constraint forced.
+    pub chosen_tokens: usize,
+    /// Milliseconds to the first token. For a head that answers in one pass, this is `latency_ms`.
+    pub ttft_ms: Option<f64>,
+    /// Milliseconds to the whole answer.
+    pub latency_ms: f64,
+    /// For each choice among the task's classes: the byte of the text that it is about, and the raw logits.
+    #[doc(hidden)]
+    #[serde(skip)]
+    pub logits: Vec<(usize, Vec<f32>)>,
+}
+
+pub fn elapsed_ms(since: Instant) -> f64 {
+    since.elapsed().as_secs_f64() * 1e3
+}
+
+impl Prediction {
+    /// A prediction with no answer, and `error` as the reason.
+    pub fn failed(error: impl ToString) -> Self {
+        Self { error: Some(error.to_string()), ..Self::default() }
+    }
+
+    /// The answer to act on: none if there was an error, or if the model abstained.
+    pub fn given(&self) -> Option<&Answer> {
+        if self.abstained { None } else { self.answer.as_ref() }
+    }
+
+    /// As `toolkit predict` prints it. `text` must be the text that was predicted on.
+    pub fn to_json(&self, text: &str) -> Value {
+        let mut json = match &self.answer {
+            None => return json!({"error": self.error}),
+            Some(Answer::Label(label)) if self.abstained => {
+                json!({"label": null, "abstained": true, "guess": label, "score": self.scores.get(label)})
+            }
+            Some(Answer::Label(label)) => json!({"label": label, "score": self.scores.get(label)}),
+            Some(Answer::Labels(labels)) => json!({"labels": labels, "scores": self.scores}),
+            Some(fields) => fields.to_json(text),
+        };
+        if self.truncated {
+            json["truncated"] = true.into();
+        }
+        json
+    }
+
+    /// Without its timings and logits, so that the same answers are stored as the same bytes.
+    pub fn without_times(self) -> Self {
+        Self { ttft_ms: None, latency_ms: 0.0, logits: Vec::new(), ..self }
+    }
+
+    /// A label or spans head's whole answer is its first token.
+    pub(crate) fn answered_at_once(self, began: Instant) -> Self {
+        let latency_ms = elapsed_ms(began);
+        Self { ttft_ms: Some(latency_ms), latency_ms, ..self }
+    }
+}
+
+impl Answer {
+    /// As a labelled row has it: `label`, `labels`, or `fields` with `spans`, whose offsets count code points.
+    /// `text` must be the text that this answers.
+    ///
+    /// A generated value has no offsets of its own, so there are `spans` only if each such value stands in the
+    /// text exactly once.
+    pub fn to_json(&self, text: &str) -> Value {
+        let fields = match self {
+            Self::Label(label) => return json!({"label": label}),
+            Self::Labels(labels) => return json!({"labels": labels}),
+            Self::Fields(fields) => fields,
+        };
+        let mut json = json!({"fields": fields_json(fields)});
+        if let Some(spans) = unambiguous_spans(text, self) {
+            json["spans"] = spans_json(text, &spans).into();
+        }
+        json
+    }
+}
+
+fn fields_json(fields: &[Field]) -> Map<String, Value> {
+    let mut json = Map::new();
+    for field in fields {
+        let value = if field.list { json!(field.values) } else { json!(field.values[0]) };
+        json.insert(field.name.clone(), value);
+    }
+    json
+}
+
+/// Every value's span in the order of the text, unless the offsets of one are in doubt.
+fn unambiguous_spans<'a>(text: &str, answer: &'a Answer) -> Option<Vec<ValueSpan<'a>>> {
+    let mut spans = Vec::new();
+    for (field, value, start) in answer.items_with_offsets() {
+        let start = start.or_else(|| only_occurrence(text, value))?;
+        spans.push(ValueSpan { field, value, range: start..start + value.len() });
+    }
+    spans.sort_unstable_by_key(|span| (span.range.start, span.field, span.value));
+    Some(spans)
+}
+
+fn only_occurrence(text: &str, value: &str) -> Option<usize> {
+    match occurrences(text, value).as_slice() {
+        [only] => Some(only.start),
+        _ => None,
+    }
+}
+
+/// `spans` are in the order of the text, so its code points are counted once.
+fn spans_json(text: &str, spans: &[ValueSpan]) -> Vec<Value> {
+    let mut json = Vec::new();
+    let mut counted_bytes = 0;
+    let mut start = 0;
+    for span in spans {
+        start += text[counted_bytes..span.range.start].chars().count();
+        counted_bytes = span.range.start;
+        let end = start + span.value.chars().count();
+        json.push(json!({"start": start, "end": end, "label": span.field}));
+    }
+    json
+}
+
+impl From<Option<Answer>> for Prediction {
+    fn from(answer: Option<Answer>) -> Self {
+        Self { answer, ..Self::default() }
+    }
+}

@@ -1,0 +1,126 @@
+//! A bundle, loaded in the engine that it was proven in.
+
+use std::collections::BTreeMap;
+use std::path::Path;
+use std::sync::Arc;
+
+use anyhow::{Context, Result, ensure};
+use serde_json::{Value, json};
+
+use crate::bundle_files::BundleFiles;
+use crate::decode::options::DecodeOptions;
+use crate::engine::Engine;
+use crate::engine::runtime::{ModelFile, Runtime};
+use crate::error::{Error, bad_input};
+use crate::manifest::{HEAD_FILE, Manifest, STAGE_AGAIN};
+use crate::model::config;
+use crate::model::trained::Model;
+use crate::prediction::Prediction;
+use crate::task::Task;
+use crate::text::tokenizer::Tokenizer;
+use crate::text::vocab::Vocab;
+
+/// A loaded bundle. It can move to another thread; to predict on several at once, load one for each.
+pub struct Predictor {
+    #[doc(hidden)]
+    pub task: Task,
+    #[doc(hidden)]
+    pub engine: Box<dyn Engine>,
+    /// How `predict` asks.
+    #[doc(hidden)]
+    pub options: DecodeOptions,
+}
+
+impl Predictor {
+    /// Checks each file of a bundle's folder against its manifest, and loads it to run on `threads` threads.
+    pub fn open(folder: impl AsRef<Path>, threads: usize) -> Result<Self, Error> {
+        Ok(Self::verify_and_load(&BundleFiles::Folder(folder.as_ref().to_owned()), threads)?)
+    }
+
+    /// As [`Self::open`], from each file's path within the bundle and its bytes. llama.cpp needs a folder.
+    pub fn from_bytes(files: BTreeMap<String, Vec<u8>>, threads: usize) -> Result<Self, Error> {
+        let files = files.into_iter().map(|(name, bytes)| (name, Arc::new(bytes))).collect();
+        Ok(Self::verify_and_load(&BundleFiles::Memory(files), threads)?)
+    }
+
+    /// The text's label, labels, spans or fields. A text that is too long to extract from is bad input.
+    pub fn predict(&mut self, text: &str) -> Result<Prediction, Error> {
+        Ok(self.answered(text)?)
+    }
+
+    fn verify_and_load(files: &BundleFiles, threads: usize) -> Result<Self> {
+        let manifest = Manifest::read_from(files)?;
+        manifest.verify_files(files)?;
+        Self::load(files, &manifest, threads.max(1))
+    }
+
+    /// Checks no digest, and reads nothing but `files`.
+    #[doc(hidden)]
+    pub fn load(files: &BundleFiles, manifest: &Manifest, threads: usize) -> Result<Self> {
+        let read_task = || read_task(files, manifest);
+        let load_engine = || {
+            load_engine(files, manifest, threads)
+                .with_context(|| format!("cannot load {}", files.place(&manifest.model_file)))
+        };
+        let options = manifest.decode_options();
+        if threads == 1 || cfg!(target_family = "wasm") {
+            return Ok(Self { options, engine: load_engine()?, task: read_task()? });
+        }
+        // The two take about as long, so side by side they halve the cold start.
+        std::thread::scope(|scope| {
+            let reading = scope.spawn(read_task);
+            let engine = load_engine();
+            let task = reading.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic));
+            Ok(Self { options, engine: engine?, task: task? })
+        })
+    }
+
+    /// A fault of the text is in the prediction; a fault of the engine is the error.
+    #[doc(hidden)]
+    pub fn predict_with(&mut self, text: &str, options: DecodeOptions) -> Result<Prediction> {
+        self.task.predict(self.engine.as_mut(), &[text], options)?.pop().context("no prediction")
+    }
+
+    /// The object that `toolkit predict` prints, with the `top` best labels if any are asked for.
+    #[doc(hidden)]
+    pub fn predict_json(&mut self, text: &str, top: usize) -> Result<Value> {
+        let prediction = self.answered(text)?;
+        let mut json = prediction.to_json(text);
+        if top > 0 {
+            let ranked = self.task.ranked_labels(self.engine.as_mut(), text, &prediction)?;
+            let best = ranked.into_iter().take(top);
+            json["top"] = best.map(|(label, score)| json!({"label": label, "score": score})).collect();
+        }
+        Ok(json)
+    }
+
+    fn answered(&mut self, text: &str) -> Result<Prediction> {
+        if let Err(error) = self.task.readable(text) {
+            return Err(bad_input(
+                error.to_string(),
+                "shorten the text, or train with a larger `max_length`",
+            ));
+        }
+        let prediction = self.predict_with(text, self.options)?;
+        ensure!(prediction.answer.is_some(), prediction.error.unwrap_or_default());
+        Ok(prediction)
+    }
+}
+
+fn read_task(files: &BundleFiles, manifest: &Manifest) -> Result<Task> {
+    let json = files.json(Model::TOKENIZER, STAGE_AGAIN)?;
+    let vocab = Vocab::from_json(json).with_context(|| files.place(Model::TOKENIZER))?;
+    Task::new(manifest.head.clone(), Tokenizer::new(&vocab)?)
+}
+
+fn load_engine(files: &BundleFiles, manifest: &Manifest, threads: usize) -> Result<Box<dyn Engine>> {
+    let json = files.json(Model::CONFIG, STAGE_AGAIN)?;
+    let file = ModelFile {
+        files,
+        name: &manifest.model_file,
+        architecture: config::parse(json).with_context(|| files.place(Model::CONFIG))?,
+        head_file: manifest.separate_head.as_ref().map(|_| HEAD_FILE),
+        context: manifest.head.lengths().context,
+    };
+    Runtime::of(manifest.export).load(file, threads)
+}

@@ -1,0 +1,131 @@
+//! A labelled row, and the three forms that an answer takes.
+
+use std::fmt;
+use std::ops::Range;
+
+use serde::{Deserialize, Serialize};
+
+/// Where a row starts in the user's file.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, schemars::JsonSchema)]
+#[serde(untagged)]
+pub enum Line {
+    Number(usize),
+    /// `FILE:NUMBER`, where a split has several files.
+    InFile(String),
+}
+
+impl fmt::Display for Line {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Number(number) => number.fmt(f),
+            Self::InFile(location) => location.fmt(f),
+        }
+    }
+}
+
+/// The first few of some lines.
+pub fn lines<'a>(lines: impl IntoIterator<Item = &'a Line>) -> String {
+    const MOST_SHOWN: usize = 5;
+    let mut shown: Vec<String> = lines.into_iter().take(MOST_SHOWN + 1).map(Line::to_string).collect();
+    if let Some(one_too_many) = shown.get_mut(MOST_SHOWN) {
+        *one_too_many = "...".into();
+    }
+    let noun = if shown.len() > 1 { "lines" } else { "line" };
+    format!("{noun} {}", shown.join(", "))
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Row {
+    pub line: Line,
+    pub text: String,
+    pub answer: Answer,
+}
+
+impl Row {
+    /// The text with case and spacing folded, under which two rows count as the same.
+    pub fn folded(&self) -> String {
+        self.text.split_whitespace().collect::<Vec<_>>().join(" ").to_lowercase()
+    }
+}
+
+/// A row that is read but not trained on.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct SetAside {
+    pub line: Line,
+    pub reason: String,
+}
+
+/// What a text is labelled with, by a training row or by a model. All of a task's answers take the same form.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Answer {
+    /// Classification with one label a text.
+    Label(String),
+    /// Classification with any number of labels a text. They are sorted and distinct.
+    Labels(Vec<String>),
+    /// Extraction: the fields that have a value in this text, which may be none.
+    Fields(Vec<Field>),
+}
+
+impl Answer {
+    /// What is scored: (label, "") or (field, value), sorted.
+    pub fn items(&self) -> Vec<(&str, &str)> {
+        self.items_with_offsets().into_iter().map(|(name, value, _)| (name, value)).collect()
+    }
+
+    /// As [`items`](Self::items), with the byte at which each value starts where that is known.
+    pub fn items_with_offsets(&self) -> Vec<(&str, &str, Option<usize>)> {
+        let mut items = Vec::new();
+        match self {
+            Self::Label(label) => items.push((label.as_str(), "", None)),
+            Self::Labels(labels) => items.extend(labels.iter().map(|label| (label.as_str(), "", None))),
+            Self::Fields(fields) => {
+                for field in fields {
+                    for (at, value) in field.values.iter().enumerate() {
+                        items.push((field.name.as_str(), value.as_str(), field.starts.get(at).copied()));
+                    }
+                }
+            }
+        }
+        items.sort_unstable();
+        items
+    }
+}
+
+/// One field of an extraction, with all of its values in one text.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Field {
+    /// As the training rows name it, such as `city`.
+    pub name: String,
+    /// What was extracted. Never empty.
+    pub values: Vec<String>,
+    /// JSON writes the values as a list, even when there is only one.
+    pub list: bool,
+    /// The byte of the text at which each value starts. Empty if that is not known, as with a generator's values.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub starts: Vec<usize>,
+}
+
+impl Field {
+    /// Gathers labelled spans into a field for each label, in the order of the text.
+    ///
+    /// # Panics
+    ///
+    /// The ranges are bytes of `text`. One that lies outside it, or cuts a character, panics.
+    pub fn of_spans<S: AsRef<str>>(text: &str, mut spans: Vec<(S, Range<usize>)>) -> Vec<Self> {
+        spans.sort_by(|(a_name, a), (b_name, b)| (a.start, a_name.as_ref()).cmp(&(b.start, b_name.as_ref())));
+        let mut fields: Vec<Self> = Vec::new();
+        for (name, range) in spans {
+            let name = name.as_ref();
+            let at = fields.iter().position(|field| field.name == name).unwrap_or(fields.len());
+            if at == fields.len() {
+                fields.push(Self { name: name.into(), ..Self::default() });
+            }
+            let field = &mut fields[at];
+            field.starts.push(range.start);
+            field.values.push(text[range].into());
+            field.list = field.values.len() > 1;
+        }
+        fields
+    }
+}

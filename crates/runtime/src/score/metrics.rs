@@ -1,0 +1,289 @@
+//! Metrics. Every gold row counts, and a prediction without an answer is wrong even where the right answer is empty.
+
+use std::collections::BTreeMap;
+use std::fmt;
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use super::counts::{Counts, share};
+use super::statistics::{bootstrap, wilson};
+use crate::prediction::Prediction;
+use crate::row::{Answer, Row};
+
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+pub struct Metrics {
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub accuracy: Option<f64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub micro_f1: Option<f64>,
+    pub macro_f1: f64,
+    pub precision: f64,
+    pub recall: f64,
+    /// The share of rows that are wholly right.
+    pub exact_match: f64,
+    /// The 95% interval of the main metric.
+    pub interval_low: f64,
+    pub interval_high: f64,
+    pub standard_error: f64,
+    /// The main metric of always giving the training set's commonest answer.
+    pub majority: f64,
+    /// Expected calibration error: the mean gap between labels' scores and how often they are right, in 15 bins.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub ece: Option<f64>,
+    /// The share of rows on which the model did not abstain, and the main metric on those.
+    pub coverage: f64,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub covered_accuracy: Option<f64>,
+    pub malformed: usize,
+    pub rows: usize,
+    /// Rows whose text also stands in the training set.
+    pub overlap: usize,
+    pub per_label: BTreeMap<String, LabelScores>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+pub struct LabelScores {
+    pub precision: f64,
+    pub recall: f64,
+    pub f1: f64,
+    pub support: usize,
+}
+
+impl LabelScores {
+    fn new(counts: Counts) -> Self {
+        Self {
+            precision: counts.precision(),
+            recall: counts.recall(),
+            f1: counts.f1(),
+            support: counts.tp + counts.fn_,
+        }
+    }
+}
+
+/// A set of labelled rows, with what the training set says about them.
+#[derive(Serialize, Deserialize)]
+pub struct Gold {
+    pub majority: f64,
+    pub overlap: usize,
+    pub rows: Vec<Row>,
+}
+
+/// One row's counts, by label or field. Where both answers have offsets, those must be right too.
+fn tally<'a>(gold: &'a Answer, given: Option<&'a Answer>) -> Vec<(&'a str, Counts)> {
+    let mut unmatched = gold.items_with_offsets();
+    let mut counts = Vec::new();
+    for (name, value, start) in given.map(Answer::items_with_offsets).unwrap_or_default() {
+        let matched = unmatched.iter().position(|&(gold_name, gold_value, gold_start)| {
+            let offsets_agree = start.is_none() || gold_start.is_none() || start == gold_start;
+            name == gold_name && value == gold_value && offsets_agree
+        });
+        if let Some(at) = matched {
+            unmatched.swap_remove(at);
+            counts.push((name, Counts { tp: 1, ..Counts::default() }));
+        } else {
+            counts.push((name, Counts { fp: 1, ..Counts::default() }));
+        }
+    }
+    for (name, ..) in unmatched {
+        counts.push((name, Counts { fn_: 1, ..Counts::default() }));
+    }
+    counts
+}
+
+/// Each gold row's counts. Where a prediction has no answer, or is missing, the row also earns a false positive.
+pub fn counts(rows: &[Row], predictions: &[Prediction]) -> Vec<Counts> {
+    let mut per_row = Vec::with_capacity(rows.len());
+    for (index, row) in rows.iter().enumerate() {
+        let given = predictions.get(index).and_then(Prediction::given);
+        let mut total: Counts = tally(&row.answer, given).into_iter().map(|(_, counts)| counts).sum();
+        if given.is_none() {
+            total.fp += 1;
+        }
+        per_row.push(total);
+    }
+    per_row
+}
+
+fn counts_per_label<'a>(rows: &'a [Row], predictions: &'a [Prediction]) -> BTreeMap<&'a str, Counts> {
+    let mut per_label: BTreeMap<&str, Counts> = BTreeMap::new();
+    for (index, row) in rows.iter().enumerate() {
+        let given = predictions.get(index).and_then(Prediction::given);
+        for (name, counts) in tally(&row.answer, given) {
+            *per_label.entry(name).or_default() += counts;
+        }
+    }
+    per_label
+}
+
+/// The accuracy where each row has one label, and otherwise micro-F1.
+pub fn main_score(rows: &[Row], predictions: &[Prediction]) -> f64 {
+    counts(rows, predictions).into_iter().sum::<Counts>().f1()
+}
+
+fn calibration_error(rows: &[Row], predictions: &[Prediction]) -> Option<f64> {
+    const BINS: usize = 15;
+    let mut gaps = [0.0_f64; BINS];
+    let mut count = 0_u32;
+    for (row, prediction) in rows.iter().zip(predictions) {
+        for (label, &score) in &prediction.scores {
+            let right = row.answer.items().iter().any(|(name, _)| name == label);
+            let bin = ((score * BINS as f64) as usize).min(BINS - 1);
+            gaps[bin] += score - f64::from(right);
+            count += 1;
+        }
+    }
+    if count == 0 {
+        return None;
+    }
+    let total_gap: f64 = gaps.iter().map(|gap| gap.abs()).sum();
+    Some(total_gap / f64::from(count))
+}
+
+fn commonest_answer(rows: &[Row]) -> Option<&Answer> {
+    let mut tallies: BTreeMap<_, (usize, &Answer)> = BTreeMap::new();
+    for row in rows {
+        let (count, _) = tallies.entry(row.answer.items()).or_insert((0, &row.answer));
+        *count += 1;
+    }
+    tallies.into_values().max_by_key(|(count, _)| *count).map(|(_, answer)| answer)
+}
+
+impl Gold {
+    pub fn new(rows: Vec<Row>, train: &[Row], overlap: usize) -> Self {
+        let baseline = Prediction { answer: commonest_answer(train).cloned(), ..Prediction::default() };
+        let majority = main_score(&rows, &vec![baseline; rows.len()]);
+        Self { majority, overlap, rows }
+    }
+
+    pub fn texts(&self) -> Vec<&str> {
+        self.rows.iter().map(|row| row.text.as_str()).collect()
+    }
+
+    pub fn score(&self, predictions: &[Prediction]) -> Metrics {
+        let rows = self.rows.len();
+        let per_row = counts(&self.rows, predictions);
+        let per_label = counts_per_label(&self.rows, predictions);
+        let total: Counts = per_row.iter().copied().sum();
+        let f1 = total.f1();
+        let f1_sum: f64 = per_label.values().map(|counts| counts.f1()).sum();
+        let one_label = self.rows.iter().all(|row| matches!(row.answer, Answer::Label(_)));
+        let interval = if one_label { wilson(f1, rows) } else { bootstrap(&per_row) };
+        let abstained = predictions.iter().take(rows).filter(|prediction| prediction.abstained).count();
+        let answered = predictions.iter().take(rows).filter(|prediction| prediction.answer.is_some()).count();
+        let covered = rows - abstained;
+        let right = per_row.iter().filter(|counts| counts.fp + counts.fn_ == 0).count();
+        Metrics {
+            accuracy: if one_label { Some(f1) } else { None },
+            micro_f1: if one_label { None } else { Some(f1) },
+            macro_f1: f1_sum / per_label.len().max(1) as f64,
+            precision: total.precision(),
+            recall: total.recall(),
+            exact_match: share(right, rows),
+            interval_low: interval.low,
+            interval_high: interval.high,
+            standard_error: interval.standard_error,
+            majority: self.majority,
+            ece: calibration_error(&self.rows, predictions),
+            coverage: share(covered, rows),
+            covered_accuracy: if one_label && covered > 0 { Some(share(right, covered)) } else { None },
+            malformed: rows - answered,
+            rows,
+            overlap: self.overlap,
+            per_label: per_label
+                .into_iter()
+                .map(|(name, counts)| (name.to_owned(), LabelScores::new(counts)))
+                .collect(),
+        }
+    }
+}
+
+impl Metrics {
+    /// The main metric's name and value.
+    pub fn main(&self) -> (&'static str, f64) {
+        match self.accuracy {
+            Some(accuracy) => ("accuracy", accuracy),
+            None => ("micro_f1", self.micro_f1.unwrap_or(f64::NAN)),
+        }
+    }
+
+    /// A heading, then a row for each label or field.
+    pub fn per_label_rows(&self) -> Vec<Vec<String>> {
+        let heading = ["label", "precision", "recall", "f1", "support"].map(String::from);
+        let mut rows = vec![Vec::from(heading)];
+        for (name, LabelScores { precision, recall, f1, support }) in &self.per_label {
+            rows.push(vec![
+                name.clone(),
+                format!("{precision:.3}"),
+                format!("{recall:.3}"),
+                format!("{f1:.3}"),
+                support.to_string(),
+            ]);
+        }
+        rows
+    }
+}
+
+impl fmt::Display for Metrics {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let (name, value) = self.main();
+        let Self { interval_low, interval_high, majority, macro_f1, malformed, rows, .. } = self;
+        write!(
+            f,
+            "{name} {value:.4} (95%: {interval_low:.3} to {interval_high:.3}; majority {majority:.3}), "
+        )?;
+        write!(f, "macro_f1 {macro_f1:.4}, {malformed} malformed of {rows} rows")?;
+        if let Some(ece) = self.ece {
+            write!(f, ", ece {ece:.3}")?;
+        }
+        if self.coverage < 1.0
+            && let Some(accuracy) = self.covered_accuracy
+        {
+            write!(f, ", coverage {:.3} with accuracy {accuracy:.4}", self.coverage)?;
+        }
+        if self.overlap > 0 {
+            write!(f, ", {} also in training", self.overlap)?;
+        }
+        Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::row::{Field, Line};
+
+    fn gold(answers: Vec<Answer>) -> Gold {
+        let row = |answer| Row { line: Line::Number(1), text: String::new(), answer };
+        let rows: Vec<Row> = answers.into_iter().map(row).collect();
+        Gold::new(rows.clone(), &rows, 0)
+    }
+
+    #[test]
+    fn rule_3_failed_and_missing_predictions_are_wrong() {
+        let label = |name: &str| Answer::Label(name.into());
+        let gold = gold(["a", "a", "a", "b", "c"].map(label).into());
+        let predictions = [Some(label("a")), None, Some(label("b")), Some(label("b"))].map(Prediction::from);
+        let metrics = gold.score(&predictions);
+        assert_eq!(metrics.accuracy, Some(0.4));
+        assert_eq!(metrics.malformed, 2);
+        assert_eq!(metrics.rows, 5);
+        assert_eq!(metrics.majority, 0.6);
+        assert!((metrics.macro_f1 - (0.5 + 2.0 / 3.0 + 0.0) / 3.0).abs() < 1e-12);
+    }
+
+    #[test]
+    fn rule_3_pairs_count_as_a_multiset_and_a_malformed_prediction_is_not_an_empty_answer() {
+        let items = |values: &[&str]| {
+            let values = values.iter().map(|value| value.to_string()).collect();
+            Answer::Fields(vec![Field { name: "item".into(), values, ..Field::default() }])
+        };
+        let gold = gold(vec![items(&["x", "x", "y"]), Answer::Fields(Vec::new())]);
+        let micro_f1 = |second: Option<Answer>| {
+            let predictions = [Some(items(&["y", "y", "x"])), second].map(Prediction::from);
+            gold.score(&predictions).micro_f1
+        };
+        assert_eq!(micro_f1(Some(Answer::Fields(Vec::new()))), Some(4.0 / 6.0));
+        assert_eq!(micro_f1(None), Some(4.0 / 7.0));
+    }
+}

@@ -1,0 +1,6 @@
+//! How good predictions are, and how far their scores can be trusted.
+
+pub mod calibration;
+pub mod counts;
+pub mod metrics;
+pub mod statistics;

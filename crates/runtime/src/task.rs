@@ -1,0 +1,91 @@
+//! A head with its tokenizer: rows to token ids, and logits to predictions.
+
+use anyhow::{Result, ensure};
+
+use crate::decode::completion::{Completion, CompletionRequest};
+use crate::decode::options::DecodeOptions;
+use crate::engine::Engine;
+use crate::example::Example;
+use crate::head::Head;
+use crate::prediction::Prediction;
+use crate::row::Row;
+use crate::schema::Schema;
+use crate::text::tokenizer::Tokenizer;
+
+pub struct Task {
+    pub head: Head,
+    pub tokenizer: Tokenizer,
+}
+
+impl Task {
+    pub fn new(mut head: Head, tokenizer: Tokenizer) -> Result<Self> {
+        head.prepare(&tokenizer)?;
+        Ok(Self { head, tokenizer })
+    }
+
+    pub fn has_several_labels(&self) -> bool {
+        matches!(self.head.schema(), Schema::Labels { .. })
+    }
+
+    /// The start of a text that the model reads.
+    pub fn readable<'a>(&self, text: &'a str) -> Result<&'a str> {
+        self.head.readable(&self.tokenizer, text)
+    }
+
+    /// Fails, with the reason, for a row that cannot be trained on.
+    pub fn examples(&self, row: &Row, prompt: usize) -> Result<Vec<Example>> {
+        self.head.examples(&self.tokenizer, row, prompt)
+    }
+
+    /// One prediction for each text, in order.
+    pub fn predict(
+        &self,
+        engine: &mut dyn Engine,
+        texts: &[&str],
+        options: DecodeOptions,
+    ) -> Result<Vec<Prediction>> {
+        self.head.predict(&self.tokenizer, engine, texts, options)
+    }
+
+    pub fn complete(&self, engine: &mut dyn Engine, request: CompletionRequest) -> Result<Completion> {
+        self.head.complete(&self.tokenizer, engine, request)
+    }
+
+    /// Every label with its score, the best first.
+    pub fn ranked_labels(
+        &self,
+        engine: &mut dyn Engine,
+        text: &str,
+        prediction: &Prediction,
+    ) -> Result<Vec<(&str, f64)>> {
+        let scores = self.head.label_scores(&self.tokenizer, engine, text, prediction)?;
+        let mut ranked: Vec<(&str, f64)> = self.head.schema().names().into_iter().zip(scores).collect();
+        ranked.retain(|(_, score)| *score > 0.0);
+        ranked.sort_by(|a, b| b.1.total_cmp(&a.1));
+        Ok(ranked)
+    }
+
+    /// Fails if the engine has a tokenizer of its own and it gives other ids for this text than ours.
+    pub fn check_tokens(&self, engine: &dyn Engine, text: &str, prompt: usize) -> Result<()> {
+        let Ok(text) = self.readable(text) else { return Ok(()) };
+        let tokenizer = &self.tokenizer;
+        let prompt = self.head.prompts().get(prompt);
+        let rendered = prompt.map_or(text.into(), |prompt| prompt.render(text));
+        let Some(stock) = engine.tokenize(&rendered, true) else { return Ok(()) };
+        let plain = |piece: &str| engine.tokenize(piece, false).unwrap_or_default();
+        let (ours, theirs) = match (prompt, tokenizer.spells_control(text)) {
+            (Some(prompt), false) => (prompt.ids(tokenizer, text)?, stock),
+            (Some(prompt), true) => {
+                (prompt.ids(tokenizer, text)?, prompt.join(tokenizer, text, |piece| Ok(plain(piece)))?)
+            }
+            (None, false) => (tokenizer.framed(&tokenizer.encode(text)?), stock),
+            (None, true) => (tokenizer.encode(text)?, plain(text)),
+        };
+        let same = ours.iter().zip(&theirs).take_while(|(a, b)| a == b).count();
+        ensure!(
+            ours == theirs,
+            "the runtime's tokenizer differs at token {same} of {text:?}: {theirs:?}, against {ours:?}"
+        );
+        Ok(())
+    }
+}

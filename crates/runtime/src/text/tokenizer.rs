@@ -1,0 +1,144 @@
+//! Text to ids and back. Text never becomes a control token: those are placed by id.
+
+use std::collections::HashMap;
+use std::ops::Range;
+
+use anyhow::{Context, Result, anyhow};
+
+use super::vocab::{Scheme, Token, Vocab, byte_characters};
+use crate::error::bad_input;
+
+pub struct Tokenizer {
+    inner: tokenizers::Tokenizer,
+    /// What each id spells.
+    bytes: Vec<Vec<u8>>,
+    by_bytes: HashMap<Vec<u8>, u32>,
+    /// In ascending order.
+    control: Vec<u32>,
+    /// The most bytes that one token spells.
+    longest: usize,
+    /// The tokens around every text.
+    pub before: Option<u32>,
+    pub after: Option<u32>,
+}
+
+impl Tokenizer {
+    pub fn new(vocab: &Vocab) -> Result<Self> {
+        let control: Vec<u32> =
+            (0..).zip(&vocab.tokens).filter(|(_, token)| token.is_control()).map(|(id, _)| id).collect();
+        let inner = load(vocab, &control)?;
+        let bytes = spellings(vocab);
+        let mut by_bytes = HashMap::with_capacity(bytes.len());
+        for (id, spelling) in (0..).zip(&bytes) {
+            if control.binary_search(&id).is_err() {
+                by_bytes.insert(spelling.clone(), id);
+            }
+        }
+        let longest = bytes.iter().map(Vec::len).max().unwrap_or(1);
+        let id_of = |text: &str| vocab.id(text).map(|id| id as u32);
+        let before = vocab.before.as_deref().and_then(id_of);
+        let after = vocab.after.as_deref().and_then(id_of);
+        Ok(Self { inner, bytes, by_bytes, control, longest, before, after })
+    }
+
+    pub fn size(&self) -> usize {
+        self.bytes.len()
+    }
+
+    pub fn encode(&self, text: &str) -> Result<Vec<u32>> {
+        let encoding = self.inner.encode_fast(text, false).map_err(|error| anyhow!(error))?;
+        Ok(encoding.get_ids().to_vec())
+    }
+
+    /// The ids, and the bytes of `text` that each came from.
+    pub fn encode_with_offsets(&self, text: &str) -> Result<(Vec<u32>, Vec<Range<usize>>)> {
+        let encoding = self.inner.encode(text, false).map_err(|error| anyhow!(error))?;
+        let whole_characters =
+            |(start, end): &(usize, usize)| text.floor_char_boundary(*start)..text.ceil_char_boundary(*end);
+        let offsets = encoding.get_offsets().iter().map(whole_characters).collect();
+        Ok((encoding.get_ids().to_vec(), offsets))
+    }
+
+    /// With the tokens that go around every text.
+    pub fn framed(&self, ids: &[u32]) -> Vec<u32> {
+        self.before.iter().chain(ids).chain(&self.after).copied().collect()
+    }
+
+    /// The start of `text` that takes at most `limit` tokens.
+    pub fn truncate<'a>(&self, text: &'a str, limit: usize) -> Result<&'a str> {
+        if text.len() < limit {
+            return Ok(text);
+        }
+        // No more than this can fit, so a huge text costs no more than a long one.
+        let text = &text[..text.ceil_char_boundary(self.longest * (limit + 1))];
+        let (_, offsets) = self.encode_with_offsets(text)?;
+        Ok(offsets.get(limit).map_or(text, |first_out| &text[..first_out.start]))
+    }
+
+    pub fn spelling(&self, id: u32) -> &[u8] {
+        &self.bytes[id as usize]
+    }
+
+    /// The one token that spells `bytes`, if there is one.
+    pub fn whole(&self, bytes: &[u8]) -> Option<u32> {
+        self.by_bytes.get(bytes).copied()
+    }
+
+    /// A fixed part of an answer, as one token if it can be.
+    pub fn phrase(&self, text: &str) -> Result<Vec<u32>> {
+        match self.whole(text.as_bytes()) {
+            Some(id) => Ok(vec![id]),
+            None => self.encode(text),
+        }
+    }
+
+    /// A control token's id.
+    pub fn marker(&self, text: &str) -> Result<u32> {
+        let id = self.control.iter().find(|id| self.spelling(**id) == text.as_bytes());
+        id.copied().with_context(|| format!("the tokenizer lacks {text}"))
+    }
+
+    #[cfg(test)]
+    pub fn decode(&self, ids: &[u32]) -> Vec<u8> {
+        ids.iter().flat_map(|id| self.spelling(*id)).copied().collect()
+    }
+
+    pub fn is_control(&self, id: u32) -> bool {
+        self.control.binary_search(&id).is_ok()
+    }
+
+    pub fn spells_control(&self, text: &str) -> bool {
+        self.control.iter().any(|id| text.contains(&*String::from_utf8_lossy(self.spelling(*id))))
+    }
+}
+
+/// A tokenizer that reads the names of the `control` tokens as plain text.
+fn load(vocab: &Vocab, control: &[u32]) -> Result<tokenizers::Tokenizer> {
+    let mut json = vocab.to_json();
+    if vocab.scheme == Scheme::Unigram {
+        // Unigram would find `<s>` in a text as it finds any piece. No piece of a text starts with a space.
+        for &id in control {
+            json["model"]["vocab"][id as usize][0] = format!(" {id}").into();
+        }
+        if let Some(added) = json["added_tokens"].as_array_mut() {
+            added.retain(|entry| entry["special"] != true);
+        }
+    }
+    let mut tokenizer = tokenizers::Tokenizer::from_bytes(serde_json::to_vec(&json)?).map_err(|error| {
+        bad_input(format!("tokenizer.json cannot be loaded: {error}"), "download or save the tokenizer again")
+    })?;
+    tokenizer.set_encode_special_tokens(true);
+    Ok(tokenizer)
+}
+
+/// The bytes that each token spells.
+fn spellings(vocab: &Vocab) -> Vec<Vec<u8>> {
+    let byte_of: HashMap<char, u8> = byte_characters().into_iter().zip(0..=255).collect();
+    let spelling = |token: &Token| match (vocab.scheme, token.fallback_byte()) {
+        (Scheme::CharacterBpe, Some(byte)) => vec![byte],
+        _ if token.added.is_some() => token.text.as_bytes().to_vec(),
+        (Scheme::ByteBpe, _) => token.text.chars().filter_map(|one| byte_of.get(&one).copied()).collect(),
+        _ => token.text.replace('▁', " ").into_bytes(),
+    };
+    vocab.tokens.iter().map(spelling).collect()
+}

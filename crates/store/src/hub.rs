@@ -1,0 +1,223 @@
+//! Models by hub id, in the cache layout that `huggingface_hub` uses, so that the two share their downloads:
+//! `models--ORG--NAME/{blobs/ETAG, snapshots/COMMIT/FILE, refs/REVISION}`.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use anyhow::{Context, Result, bail};
+use toolkit_runtime::digest::Digest;
+use toolkit_runtime::error::bad_input;
+use toolkit_runtime::files::{env, user_cache};
+use ureq::Body;
+use ureq::http::Response;
+
+use crate::files::lock;
+use crate::http::Client;
+use crate::{atomic, log};
+
+const MOST_REDIRECTS: usize = 5;
+
+pub struct Repo {
+    id: String,
+    folder: PathBuf,
+}
+
+/// What the hub says of one file.
+struct Listing {
+    commit: String,
+    etag: String,
+    size: Option<u64>,
+    url: String,
+}
+
+impl Listing {
+    /// From the hub's answer to a HEAD request for `url`.
+    fn of(response: &Response<Body>, url: String, revision: &str) -> Result<Self> {
+        let etag = header(response, "x-linked-etag").or(header(response, "etag")).unwrap_or_default();
+        let etag = etag.trim_start_matches("W/").trim_matches('"');
+        let is_usable =
+            !etag.is_empty() && etag.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'-');
+        let commit = header(response, "x-repo-commit").unwrap_or(revision);
+        if !is_commit(commit) || !is_usable {
+            bail!("{url} named no commit or no usable ETag; is HF_ENDPOINT a model hub?");
+        }
+        let mut size = header(response, "x-linked-size");
+        // A redirect's length is not the file's.
+        if size.is_none() && response.status().is_success() {
+            size = header(response, "content-length");
+        }
+        let size = size.and_then(|size| size.parse().ok());
+        Ok(Self { commit: commit.into(), etag: etag.into(), size, url })
+    }
+}
+
+fn header<'a>(response: &'a Response<Body>, name: &str) -> Option<&'a str> {
+    response.headers().get(name)?.to_str().ok()
+}
+
+fn home() -> PathBuf {
+    env("HF_HOME").map_or_else(|| user_cache().join("huggingface"), PathBuf::from)
+}
+
+pub fn cache() -> PathBuf {
+    env("HF_HUB_CACHE")
+        .or_else(|| env("HUGGINGFACE_HUB_CACHE"))
+        .map_or_else(|| home().join("hub"), PathBuf::from)
+}
+
+pub fn offline() -> bool {
+    let set = env("HF_HUB_OFFLINE").or_else(|| env("TRANSFORMERS_OFFLINE"));
+    set.is_some_and(|value| ["1", "on", "yes", "true"].contains(&value.to_lowercase().as_str()))
+}
+
+fn token() -> Option<String> {
+    let file = env("HF_TOKEN_PATH").map_or_else(|| home().join("token"), PathBuf::from);
+    let token = env("HF_TOKEN").or_else(|| fs::read_to_string(file).ok())?;
+    Some(token.trim().to_owned())
+}
+
+fn timeout(variable: &str, least_seconds: u64) -> Duration {
+    let seconds: u64 = env(variable).and_then(|value| value.parse().ok()).unwrap_or(0);
+    Duration::from_secs(seconds.clamp(least_seconds, 86_400))
+}
+
+fn client() -> Client {
+    Client::new(token(), timeout("HF_HUB_ETAG_TIMEOUT", 10), timeout("HF_HUB_DOWNLOAD_TIMEOUT", 60))
+}
+
+pub fn is_commit(text: &str) -> bool {
+    text.len() == 40 && text.bytes().all(|byte| byte.is_ascii_hexdigit())
+}
+
+impl Repo {
+    pub fn new(id: &str) -> Self {
+        Self { id: id.to_owned(), folder: cache().join(format!("models--{}", id.replace('/', "--"))) }
+    }
+
+    /// The commit that a branch or tag names: the hub's answer, or the cache's when the hub gives none.
+    pub fn commit(&self, revision: &str) -> Result<String> {
+        if is_commit(revision) {
+            return Ok(revision.to_owned());
+        }
+        let reference = self.folder.join("refs").join(revision);
+        match self.listing(revision, "config.json") {
+            Ok(Some(listing)) => {
+                // The cache may be read-only, and the reference only serves later runs without a network.
+                let _ = atomic::write(&reference, &listing.commit);
+                Ok(listing.commit)
+            }
+            Ok(None) => Err(bad_input(
+                format!("the hub has no model `{}` with a config.json at revision `{revision}`", self.id),
+                "check `base`; a folder's path is taken from the recipe's own folder",
+            )),
+            Err(error) => {
+                let cached = fs::read_to_string(&reference).map(|commit| commit.trim().to_owned());
+                cached.ok().filter(|commit| is_commit(commit)).ok_or(error)
+            }
+        }
+    }
+
+    fn snapshot(&self, commit: &str, name: &str) -> PathBuf {
+        self.folder.join("snapshots").join(commit).join(name)
+    }
+
+    pub fn cached(&self, commit: &str, name: &str) -> Option<PathBuf> {
+        Some(self.snapshot(commit, name)).filter(|path| path.is_file())
+    }
+
+    /// The file's place in the cache, downloaded if need be. `None` when the repository has no such file.
+    pub fn file(&self, commit: &str, name: &str) -> Result<Option<PathBuf>> {
+        if let Some(path) = self.cached(commit, name) {
+            return Ok(Some(path));
+        }
+        if self.absence(commit, name).exists() {
+            return Ok(None);
+        }
+        let Some(listing) = self.listing(commit, name)? else { return Ok(None) };
+        let link = self.snapshot(commit, name);
+        let blobs = self.folder.join("blobs");
+        let locks = cache().join(".locks").join(self.folder.file_name().unwrap_or_default());
+        for folder in [blobs.as_path(), locks.as_path(), link.parent().unwrap_or(&link)] {
+            fs::create_dir_all(folder).with_context(|| format!("cannot create {}", folder.display()))?;
+        }
+        let _lock = lock(&locks.join(format!("{}.lock", listing.etag)))?;
+        let blob = blobs.join(&listing.etag);
+        if !blob.exists() {
+            self.download(&listing, name, &blob)?;
+        }
+        if !link.exists() {
+            let _ = fs::remove_file(&link);
+            let depth = 2 + name.matches('/').count();
+            let target = format!("{}blobs/{}", "../".repeat(depth), listing.etag);
+            std::os::unix::fs::symlink(target, &link).or_else(|_| atomic::copy(&blob, &link))?;
+        }
+        Ok(Some(link))
+    }
+
+    fn download(&self, listing: &Listing, name: &str, blob: &Path) -> Result<()> {
+        let partial = blob.with_extension("incomplete");
+        client().download(&listing.url, &partial, listing.size, name)?;
+        // The ETag of a large file is its SHA-256.
+        if let Ok(expected) = Digest::try_from(listing.etag.clone())
+            && Digest::of_file(&partial)? != expected
+        {
+            fs::remove_file(&partial)?;
+            bail!("{} arrived corrupt: its SHA-256 is not the hub's; run again to retry", listing.url);
+        }
+        fs::rename(&partial, blob)?;
+        log::info(format_args!("downloaded {name} of {}", self.id));
+        Ok(())
+    }
+
+    /// Marks that a commit lacks a file, so that a warm cache needs no network.
+    fn absence(&self, commit: &str, name: &str) -> PathBuf {
+        self.folder.join(".no_exist").join(commit).join(name)
+    }
+
+    /// A wrong endpoint gives 404 too. The right one names the commit, or at least has its config.
+    fn record_absence(&self, revision: &str, name: &str, not_found: &Response<Body>) {
+        let names_commit = header(not_found, "x-repo-commit") == Some(revision);
+        let has_config =
+            || name != "config.json" && matches!(self.listing(revision, "config.json"), Ok(Some(_)));
+        if is_commit(revision) && (names_commit || has_config()) {
+            let _ = atomic::write(&self.absence(revision, name), "");
+        }
+    }
+
+    fn listing(&self, revision: &str, name: &str) -> Result<Option<Listing>> {
+        if offline() {
+            return Err(bad_input(
+                format!("{name} of `{}` is not in {}, and HF_HUB_OFFLINE is set", self.id, cache().display()),
+                "unset HF_HUB_OFFLINE, or give a folder as `base`",
+            ));
+        }
+        let endpoint = env("HF_ENDPOINT").unwrap_or_else(|| "https://huggingface.co".into());
+        let endpoint = endpoint.trim_end_matches('/');
+        let mut url = format!("{endpoint}/{}/resolve/{}/{name}", self.id, revision.replace('/', "%2F"));
+        let client = client();
+        for _ in 0..MOST_REDIRECTS {
+            let response = client.head(&url)?;
+            let status = response.status();
+            match (status.as_u16(), header(&response, "location")) {
+                (404, _) => {
+                    self.record_absence(revision, name, &response);
+                    return Ok(None);
+                }
+                (401 | 403, _) => {
+                    return Err(bad_input(
+                        format!("the hub refused `{}` ({status})", self.id),
+                        "check the id in `base`; for a private or gated model, set HF_TOKEN",
+                    ));
+                }
+                (300..=399, Some(location)) if location.starts_with('/') => {
+                    let origin: Vec<&str> = endpoint.splitn(4, '/').take(3).collect();
+                    url = format!("{}{location}", origin.join("/"));
+                }
+                (200..=399, _) => return Listing::of(&response, url, revision).map(Some),
+                _ => bail!("{url} answered {status}"),
+            }
+        }
+        bail!("{url} redirects without end")
+    }
+}

@@ -1,0 +1,232 @@
+//! An epoch's batches. They follow from the seed and the epoch alone, so a resumed run sees the same ones.
+
+use std::borrow::Cow;
+use std::collections::BTreeMap;
+
+use anyhow::Result;
+use rand::prelude::*;
+use rand::rngs::ChaCha8Rng;
+use rayon::prelude::*;
+use toolkit_runtime::example::Example;
+use toolkit_runtime::model::output::Reads;
+use toolkit_runtime::prediction::Prediction;
+use toolkit_runtime::row::{Line, Row};
+use toolkit_runtime::task::Task;
+
+use crate::augment::Augmenter;
+use crate::options::ClassWeights;
+use crate::settings::Settings;
+use crate::teacher::{Teacher, nearby_text};
+
+/// Rows are sorted by length within pools of this many batches. Sorting them all would fill a batch with
+/// one kind of row, since length tells of the answer.
+const POOL: usize = 8;
+
+pub struct Batcher<'a> {
+    task: &'a Task,
+    rows: &'a [Row],
+    settings: &'a Settings,
+    teacher: Option<&'a Teacher>,
+    /// For each column of the teacher's logits, the student's class.
+    student_classes: Vec<Option<u32>>,
+    /// The teacher's prediction for each of `rows`. Empty if it shares no class with the student.
+    predictions: Vec<Prediction>,
+    /// The unlabelled texts that the teacher answered.
+    pseudo_labelled: Vec<(Row, Prediction)>,
+}
+
+/// One row of an epoch.
+struct Sample<'a> {
+    row: Cow<'a, Row>,
+    /// Used if `row` cannot be trained on.
+    fallback: &'a Row,
+    soft_target: Option<SoftTarget<'a>>,
+}
+
+/// A teacher's prediction, and its share of the target.
+#[derive(Clone, Copy)]
+struct SoftTarget<'a> {
+    prediction: &'a Prediction,
+    share: f32,
+}
+
+impl<'a> Batcher<'a> {
+    pub fn new(
+        task: &'a Task,
+        rows: &'a [Row],
+        settings: &'a Settings,
+        teacher: Option<&'a Teacher>,
+    ) -> Result<Self> {
+        let mut student_classes = Vec::new();
+        let mut predictions = Vec::new();
+        let mut pseudo_labelled = Vec::new();
+        if let Some(teacher) = teacher {
+            student_classes = teacher.classes_in(task);
+            if student_classes.iter().any(Option::is_some) {
+                let texts: Vec<&str> = rows.iter().map(|row| row.text.as_str()).collect();
+                predictions = teacher.predict(&texts)?;
+            }
+            pseudo_labelled = pseudo_label(teacher, task)?;
+        }
+        Ok(Self { task, rows, settings, teacher, student_classes, predictions, pseudo_labelled })
+    }
+
+    pub fn unlabelled_used(&self) -> usize {
+        self.pseudo_labelled.len()
+    }
+
+    /// The teacher answers a new text near each of these rows in every epoch. A tagger has enough in the teacher's
+    /// probabilities for each word.
+    fn nearby(&self) -> &[Row] {
+        if self.teacher.is_some() && self.task.head.output().reads != Reads::EachToken {
+            self.rows
+        } else {
+            &[]
+        }
+    }
+
+    pub fn steps_per_epoch(&self) -> usize {
+        let rows = self.rows.len() + self.pseudo_labelled.len() + self.nearby().len();
+        rows.div_ceil(self.settings.batch_size)
+    }
+
+    /// Each row stands once, and takes the prompt formats in turn from one epoch to the next.
+    pub fn batches(&self, epoch: usize) -> Result<Vec<Vec<Example>>> {
+        let mut random = self.stream(epoch as u64 + 1);
+        let texts: Vec<String> =
+            self.nearby().iter().map(|row| nearby_text(self.rows, row, &mut random)).collect();
+        let texts: Vec<&str> = texts.iter().map(String::as_str).collect();
+        let predictions = match self.teacher {
+            Some(teacher) => teacher.predict(&texts)?,
+            None => Vec::new(),
+        };
+
+        let mut samples = self.labelled_samples(&mut random);
+        for (row, prediction) in &self.pseudo_labelled {
+            let soft_target = Some(SoftTarget { prediction, share: 1.0 });
+            samples.push(Sample { row: Cow::Borrowed(row), fallback: row, soft_target });
+        }
+        for ((text, prediction), fallback) in texts.iter().zip(&predictions).zip(self.rows) {
+            let row = as_row(text, prediction).map_or(Cow::Borrowed(fallback), Cow::Owned);
+            samples.push(Sample { row, fallback, soft_target: Some(SoftTarget { prediction, share: 1.0 }) });
+        }
+
+        let prompts = self.prompts(samples.len(), epoch);
+        let class_weights = self.class_weights();
+        let examples: Vec<Vec<Example>> = samples
+            .par_iter()
+            .zip(prompts)
+            .map(|(sample, prompt)| self.examples(sample, prompt, &class_weights))
+            .collect::<Result<_>>()?;
+        Ok(self.shuffled_batches(examples, &mut random))
+    }
+
+    fn stream(&self, number: u64) -> ChaCha8Rng {
+        let mut random = ChaCha8Rng::seed_from_u64(self.settings.seed);
+        random.set_stream(number);
+        random
+    }
+
+    /// The training rows, some with their values exchanged. The teacher has seen only the others.
+    fn labelled_samples(&self, random: &mut ChaCha8Rng) -> Vec<Sample<'_>> {
+        let augmenter = Augmenter::new(self.task, self.rows);
+        let mut samples = Vec::new();
+        for (number, row) in self.rows.iter().enumerate() {
+            if let Some(varied) = augmenter.vary(row, self.settings.swap_values, random) {
+                samples.push(Sample { row: Cow::Owned(varied), fallback: row, soft_target: None });
+            } else {
+                let soft_target =
+                    self.predictions.get(number).map(|prediction| SoftTarget { prediction, share: 0.5 });
+                samples.push(Sample { row: Cow::Borrowed(row), fallback: row, soft_target });
+            }
+        }
+        samples
+    }
+
+    /// The prompt format of each sample. The same stream serves every epoch, so that they move on by one.
+    fn prompts(&self, samples: usize, epoch: usize) -> Vec<usize> {
+        let formats = self.task.head.formats();
+        let mut random = self.stream(0);
+        (0..samples).map(|_| (random.random_range(0..formats) + epoch) % formats).collect()
+    }
+
+    fn examples(
+        &self,
+        sample: &Sample,
+        prompt: usize,
+        class_weights: &BTreeMap<u32, f32>,
+    ) -> Result<Vec<Example>> {
+        let Ok(mut examples) = self.task.examples(&sample.row, prompt) else {
+            return self.task.examples(sample.fallback, prompt);
+        };
+        for example in &mut examples {
+            if let Some(teacher) = self.teacher
+                && let Some(soft) = sample.soft_target
+            {
+                teacher.blend(example, soft.prediction, &self.student_classes, soft.share);
+            }
+            // With several labels, the loss applies the weights.
+            if !self.task.has_several_labels() {
+                weigh_classes(example, class_weights);
+            }
+        }
+        Ok(examples)
+    }
+
+    /// `by_row` holds each row's examples, which stay in one batch.
+    fn shuffled_batches(&self, mut by_row: Vec<Vec<Example>>, random: &mut ChaCha8Rng) -> Vec<Vec<Example>> {
+        let batch_size = self.settings.batch_size;
+        by_row.shuffle(random);
+        for pool in by_row.chunks_mut(POOL * batch_size) {
+            pool.sort_by_key(|examples| examples[0].ids.len());
+        }
+        let mut remaining = by_row.into_iter();
+        let mut batches: Vec<Vec<Example>> = Vec::new();
+        for _ in 0..self.steps_per_epoch() {
+            batches.push(remaining.by_ref().take(batch_size).flatten().collect());
+        }
+        batches.shuffle(random);
+        batches
+    }
+
+    /// Balanced weights make each label count alike, as scikit-learn's do.
+    pub fn class_weights(&self) -> BTreeMap<u32, f32> {
+        let Some(chosen) = &self.settings.class_weights else { return BTreeMap::new() };
+        let mut counts: BTreeMap<&str, f64> = BTreeMap::new();
+        for (label, _) in self.rows.iter().flat_map(|row| row.answer.items()) {
+            *counts.entry(label).or_default() += 1.0;
+        }
+        let mean = counts.values().sum::<f64>() / counts.len() as f64;
+        let weight = |label: &str| match chosen {
+            ClassWeights::Balanced(_) => counts.get(label).map(|count| mean / count),
+            ClassWeights::Given(given) => given.get(label).copied(),
+        };
+        let classes = self.task.head.classes();
+        classes.into_iter().filter_map(|(label, class)| Some((class, weight(label)? as f32))).collect()
+    }
+}
+
+/// The teacher's unlabelled texts with its answers, where `student` can be trained on them.
+fn pseudo_label(teacher: &Teacher, student: &Task) -> Result<Vec<(Row, Prediction)>> {
+    let texts: Vec<&str> = teacher.unlabelled.iter().map(String::as_str).collect();
+    let mut labelled = Vec::new();
+    for (text, prediction) in texts.iter().zip(teacher.predict(&texts)?) {
+        let Some(row) = as_row(text, &prediction) else { continue };
+        if (0..student.head.formats()).all(|prompt| student.examples(&row, prompt).is_ok()) {
+            labelled.push((row, prediction));
+        }
+    }
+    Ok(labelled)
+}
+
+fn as_row(text: &str, prediction: &Prediction) -> Option<Row> {
+    Some(Row { line: Line::Number(0), text: text.into(), answer: prediction.answer.clone()? })
+}
+
+fn weigh_classes(example: &mut Example, class_weights: &BTreeMap<u32, f32>) {
+    for target in example.targets.iter_mut().filter(|target| target.about.is_some()) {
+        for (class, weight) in &mut target.classes {
+            *weight *= class_weights.get(class).unwrap_or(&1.0);
+        }
+    }
+}

@@ -1,0 +1,145 @@
+//! What a recipe says of a model and its training, and the error for a setting that cannot be used.
+
+use std::collections::BTreeMap;
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use strum::Display;
+use toolkit_runtime::choices::PromptFormat;
+use toolkit_runtime::head::HeadKind;
+
+/// The keys of a model's table that decide what is trained. What is absent follows from the base.
+#[derive(Clone, Serialize)]
+pub struct ModelOptions {
+    pub head: Option<HeadKind>,
+    /// New names for a trained checkpoint's labels.
+    pub labels: BTreeMap<String, String>,
+    pub formats: Vec<PromptFormat>,
+    pub vocabulary: Option<Vocabulary>,
+    pub vocabulary_budget: Option<usize>,
+    pub max_length: usize,
+    /// Whether half of the base's MLP neurons are pruned.
+    pub halved: bool,
+    pub train: TrainSettings,
+}
+
+impl ModelOptions {
+    pub fn trains(&self) -> bool {
+        self.train.epochs != Some(0)
+    }
+}
+
+/// A setting that does not fit the base or the rows. Whoever read the recipe adds its file and line.
+#[derive(Debug, thiserror::Error)]
+#[error("{}: {message}", keys.join("."))]
+pub struct BadSetting {
+    /// Its path within the model's table.
+    pub keys: Vec<String>,
+    pub message: String,
+    pub help: String,
+}
+
+pub fn bad_setting(keys: &[&str], message: impl Into<String>, help: impl Into<String>) -> anyhow::Error {
+    let keys = keys.iter().map(|key| (*key).to_owned()).collect();
+    BadSetting { keys, message: message.into(), help: help.into() }.into()
+}
+
+/// What is absent follows from the data and the model; see `train::Settings`.
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct TrainSettings {
+    pub epochs: Option<usize>,
+    pub learning_rate: Option<f64>,
+    /// The token table's learning rate, as a share of `learning_rate`.
+    pub embedding_rate: Option<f64>,
+    pub batch_size: Option<usize>,
+    /// Tokens in one forward and backward pass. A larger batch takes several, with the same result.
+    pub micro_batch: Option<usize>,
+    pub weight_decay: f64,
+    /// Share of the steps over which the learning rate rises.
+    pub warmup: f64,
+    /// Largest norm of all gradients together.
+    pub clip: f64,
+    pub dropout: Option<f64>,
+    pub label_smoothing: Option<f64>,
+    pub class_weights: Option<ClassWeights>,
+    /// Chance that a copied value is exchanged for another in a training row.
+    pub swap_values: Option<f64>,
+    /// How many of the first layers are left as they are.
+    pub freeze: usize,
+    /// The rank of the adapters that are trained in place of the layers.
+    pub lora: Option<usize>,
+    pub seed: u64,
+    pub device: DeviceChoice,
+    /// The type that a GPU multiplies in.
+    pub precision: Precision,
+    /// Left out of keys and evidence: it changes no result.
+    #[serde(skip_serializing)]
+    pub checkpoint_seconds: f64,
+}
+
+impl Default for TrainSettings {
+    fn default() -> Self {
+        Self {
+            epochs: None,
+            learning_rate: None,
+            embedding_rate: None,
+            batch_size: None,
+            micro_batch: None,
+            weight_decay: 0.01,
+            warmup: 0.06,
+            clip: 1.0,
+            dropout: None,
+            label_smoothing: None,
+            class_weights: None,
+            swap_values: None,
+            freeze: 0,
+            lora: None,
+            seed: 0,
+            device: DeviceChoice::Auto,
+            precision: Precision::Auto,
+            checkpoint_seconds: 120.0,
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema, Display)]
+#[serde(rename_all = "lowercase")]
+#[strum(serialize_all = "lowercase")]
+pub enum Vocabulary {
+    Trim,
+    Full,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema, Display)]
+#[serde(rename_all = "lowercase")]
+#[strum(serialize_all = "lowercase")]
+pub enum DeviceChoice {
+    Auto,
+    Cpu,
+    Gpu,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema, Display)]
+#[serde(rename_all = "lowercase")]
+#[strum(serialize_all = "lowercase")]
+pub enum Precision {
+    Auto,
+    F32,
+    Bf16,
+    F16,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+#[serde(untagged, expecting = "expected \"balanced\", or a table of labels and weights")]
+pub enum ClassWeights {
+    Balanced(Balanced),
+    Given(BTreeMap<String, f64>),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema, Display)]
+#[serde(rename_all = "lowercase")]
+#[strum(serialize_all = "lowercase")]
+pub enum Balanced {
+    Balanced,
+}

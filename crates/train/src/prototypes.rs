@@ -1,0 +1,125 @@
+//! A new head's first weights: each class's row points at the mean of its examples. Training then starts from a
+//! working classifier, and does not first drag the pretrained layers after a random one.
+
+use std::collections::BTreeMap;
+
+use anyhow::Result;
+use burn::tensor::Device;
+use ndarray::Axis;
+use toolkit_runtime::digest::Digest;
+use toolkit_runtime::example::Example;
+use toolkit_runtime::kernels::Matrix;
+use toolkit_runtime::model::architecture::Architecture;
+use toolkit_runtime::model::output::{Loss, Reads};
+use toolkit_runtime::model::param::{Module, ParamKind};
+use toolkit_runtime::model::weights::Weights;
+use toolkit_runtime::row::Row;
+use toolkit_runtime::task::Task;
+
+use crate::loss::scored_positions;
+use crate::model::layout::Sequence;
+use crate::model::ops::download;
+use crate::model::transformer::{Pass, Transformer};
+
+const ROWS_A_LABEL: usize = 16;
+const PASS_TOKENS: usize = 2048;
+/// The logit of a feature that points straight along a class's row.
+const SHARPNESS: f32 = 8.0;
+
+pub fn fill_head(task: &Task, rows: &[Row], arch: &Architecture, weights: Weights) -> Result<Weights> {
+    let model = Transformer::new(arch, weights, &Device::flex());
+    let examples: Vec<Example> =
+        sample(rows).into_iter().flat_map(|row| task.examples(row, 0).unwrap_or_default()).collect();
+    let features = features(&model, &examples)?;
+    let targets = features.nrows();
+    let head = prototypes(arch, &examples, features);
+
+    let mut weights = Weights::new();
+    for (param, tensor) in model.tensors {
+        weights.insert(param, download(tensor)?);
+    }
+    weights.insert(Module::Head.param(), head);
+    // Most tags are `O` and most of several labels are absent, which the bias can say from the start.
+    let is_skewed = arch.output.loss == Loss::Sigmoid || arch.output.reads == Reads::EachToken;
+    if is_skewed && let Some(bias) = weights.get_mut(&Module::Head.param().with(ParamKind::Bias)) {
+        for (bias, count) in bias.iter_mut().zip(smoothed_counts(arch, &examples)) {
+            *bias = (count / (targets + 1) as f32).ln();
+        }
+    }
+    Ok(weights)
+}
+
+/// What the head reads, with one row for each target of the examples.
+fn features(model: &Transformer, examples: &[Example]) -> Result<Matrix> {
+    let arch = &model.architecture;
+    let longest = examples.iter().map(|example| example.ids.len()).max().unwrap_or(1);
+    let mut features = Matrix::zeros((0, arch.hidden_size));
+    for together in examples.chunks((PASS_TOKENS / longest).max(1)) {
+        let sequences: Vec<_> = together
+            .iter()
+            .map(|example| Sequence {
+                ids: &example.ids,
+                past: &[],
+                wanted: scored_positions(arch, example, 0),
+            })
+            .collect();
+        let found = download(model.features(&sequences, &mut Pass::default()))?;
+        features.append(Axis(0), found.view())?;
+    }
+    Ok(features)
+}
+
+/// The head's matrix: for each class, the direction in which its features stand out from the mean.
+fn prototypes(arch: &Architecture, examples: &[Example], mut features: Matrix) -> Matrix {
+    let count = features.nrows().max(1) as f32;
+    let mean = features.sum_axis(Axis(0)) / count;
+    features -= &mean;
+    let spread = (features.pow2().sum() / count).sqrt().max(1e-6);
+    // Features that hardly differ would get huge rows, which magnify the rounding of int8 as well.
+    let spread = spread.max(0.5 * mean.dot(&mean).sqrt());
+    let mut head = Matrix::zeros((arch.classes(), arch.hidden_size));
+    for (target, feature) in examples.iter().flat_map(|example| &example.targets).zip(features.rows()) {
+        for (class, _) in &target.classes {
+            head.row_mut(*class as usize).scaled_add(1.0, &feature);
+        }
+    }
+    for mut row in head.rows_mut() {
+        // Square to the mean feature, a row needs no bias, which a decoder's label head lacks.
+        let along = row.dot(&mean) / mean.dot(&mean).max(1e-12);
+        row.scaled_add(-along, &mean);
+        row *= SHARPNESS / spread / row.dot(&row).sqrt().max(1e-6);
+    }
+    head
+}
+
+/// How often each class is a target, plus a half, so that an unseen class has a logarithm.
+fn smoothed_counts(arch: &Architecture, examples: &[Example]) -> Vec<f32> {
+    let mut counts = vec![0.5; arch.classes()];
+    for target in examples.iter().flat_map(|example| &example.targets) {
+        for (class, _) in &target.classes {
+            counts[*class as usize] += 1.0;
+        }
+    }
+    counts
+}
+
+/// Some rows of every label, in an order that owes nothing to the file's.
+fn sample(rows: &[Row]) -> Vec<&Row> {
+    let mut shuffled: Vec<&Row> = rows.iter().collect();
+    shuffled.sort_by_cached_key(|row| Digest::of(&row.text));
+    let mut sample = Vec::new();
+    let mut taken: BTreeMap<&str, usize> = BTreeMap::new();
+    for row in shuffled {
+        let mut names: Vec<&str> = row.answer.items().into_iter().map(|(name, _)| name).collect();
+        if names.is_empty() {
+            names.push("");
+        }
+        if names.iter().any(|name| taken.get(name).is_none_or(|count| *count < ROWS_A_LABEL)) {
+            for name in names {
+                *taken.entry(name).or_default() += 1;
+            }
+            sample.push(row);
+        }
+    }
+    sample
+}

@@ -1,0 +1,258 @@
+//! All that comes before the first step: the head, the vocabulary, the rows that fit and the first weights.
+
+use std::sync::Arc;
+
+use anyhow::{Context, Result};
+use ndarray::s;
+use toolkit_runtime::digest::Digest;
+use toolkit_runtime::error::{bad_input, suggest};
+use toolkit_runtime::head::Head;
+use toolkit_runtime::head::interface::HeadOptions;
+use toolkit_runtime::model::architecture::Architecture;
+use toolkit_runtime::model::output::{Output, Reads};
+use toolkit_runtime::model::param::{Module, ParamKind};
+use toolkit_runtime::model::weights::Weights;
+use toolkit_runtime::row::{Row, SetAside};
+use toolkit_runtime::schema::Schema;
+use toolkit_runtime::task::Task;
+use toolkit_runtime::text::tokenizer::Tokenizer;
+use toolkit_runtime::text::vocab::TURN_END;
+use toolkit_store::location::Location;
+
+use crate::base::Base;
+use crate::device::TrainDevice;
+use crate::fine_tune::Training;
+use crate::options::{ClassWeights, ModelOptions, Vocabulary, bad_setting};
+use crate::prune::prune_mlps;
+use crate::settings::Settings;
+use crate::{pretrained_head, prototypes};
+
+/// About how many tokens of the training rows decide which neurons are pruned.
+const SAMPLE_TOKENS: usize = 8192;
+
+pub struct Start {
+    pub options: ModelOptions,
+    pub base: Base,
+    pub output: Output,
+    pub task: Task,
+    /// For each twin token, its word; see `decode::answer_tokens`.
+    pub opened: Arc<[usize]>,
+    pub rows: Vec<Row>,
+    pub set_aside: Vec<SetAside>,
+    /// Whether the base is a model that a search has trained.
+    pub has_parent: bool,
+}
+
+/// Common tokens kept beside those of the training rows. An encoder's worth lies in the words that it knows.
+pub fn default_budget(reads: Reads) -> usize {
+    if reads == Reads::NextToken { 2000 } else { 12_000 }
+}
+
+impl Start {
+    /// In a search, `location` holds a trained model, and `parent` is its head.
+    pub fn new(
+        location: &Location,
+        mut rows: Vec<Row>,
+        options: &ModelOptions,
+        parent: Option<&Head>,
+    ) -> Result<Self> {
+        let mut base = Base::open(location)?;
+        let trains = options.trains();
+        let has_parent = parent.is_some();
+        let schema = Schema::learn(&rows);
+        let kind = pretrained_head::head_kind(options, &base.architecture, &schema)?;
+        let head_options =
+            HeadOptions { schema, rows: &rows, formats: &options.formats, max_length: options.max_length };
+        let mut head = Head::new(kind, head_options);
+        let output = pretrained_head::output(options, has_parent, &mut base.architecture, &mut head)?;
+        if let Some(parent) = parent
+            && !trains
+        {
+            head.inherit(&**parent);
+        }
+        check_settings(options, &head, &base.architecture)?;
+
+        let has_own_head = !output.generates() && output == base.architecture.output;
+        let needs_examples = trains || !has_own_head;
+        frame(&mut base, output.reads, has_own_head).with_context(|| location.clone())?;
+        let mut opened = Vec::new();
+        if options.vocabulary.map_or(needs_examples, |chosen| chosen == Vocabulary::Trim) {
+            let used = head.tokens_in_use(&Tokenizer::new(&base.vocab)?, &rows)?;
+            base.vocab.trim(used, options.vocabulary_budget.unwrap_or(default_budget(output.reads)));
+            if output.generates() && trains {
+                opened = base.vocab.add_answer_tokens(head.schema())?;
+            }
+        }
+        let tokenizer = Tokenizer::new(&base.vocab)?;
+        head.fit_lengths(&tokenizer, &rows, base.architecture.positions)?;
+        let task = Task::new(head, tokenizer)?;
+        let set_aside = if needs_examples { set_aside_misfits(&task, &mut rows)? } else { Vec::new() };
+        let options = options.clone();
+        Ok(Self { options, base, output, task, opened: opened.into(), rows, set_aside, has_parent })
+    }
+
+    /// Fails if the base lacks a tensor of these layers, or holds a damaged one.
+    pub fn check_weights(&self, layers: &[usize]) -> Result<()> {
+        let arch = self.base.cut(layers, &self.output);
+        self.base.weights(&arch, layers, arch.params())?;
+        Ok(())
+    }
+
+    /// The training of the base, cut to `layers`.
+    pub fn training<'a>(
+        &'a self,
+        name: &'a str,
+        layers: &[usize],
+        validation: &'a [Row],
+        device: &'a TrainDevice,
+    ) -> Training<'a> {
+        let mut architecture = self.base.cut(layers, &self.output);
+        if self.options.halved {
+            // Quantized blocks hold 32 values of a row.
+            let half = (architecture.intermediate_size / 2).next_multiple_of(32);
+            architecture.intermediate_size = architecture.intermediate_size.min(half);
+        }
+        let layers = layers.to_vec();
+        Training {
+            name,
+            task: &self.task,
+            train: &self.rows,
+            validation,
+            settings: Settings::new(
+                &self.options.train,
+                &architecture,
+                self.task.head.schema(),
+                self.rows.len(),
+            ),
+            device,
+            architecture,
+            opened: self.opened.clone(),
+            start: Box::new(move |arch| self.weights(arch, &layers)),
+        }
+    }
+
+    fn weights(&self, arch: &Architecture, layers: &[usize]) -> Result<Weights> {
+        let base = &self.base.architecture;
+        let unpruned = self.base.cut(layers, &self.output);
+        let mut weights = self.base.weights(&unpruned, layers, unpruned.params())?;
+        if arch.intermediate_size < unpruned.intermediate_size {
+            weights = prune_mlps(&unpruned, weights, &self.sample(), arch.intermediate_size)?;
+        }
+        let is_cut_decoder = self.options.trains()
+            && base.output.generates()
+            && base.family.decoder
+            && layers.len() < base.layers.len();
+        if is_cut_decoder && !matches!(self.task.head.schema(), Schema::Fields { .. }) {
+            spread_attention(&mut weights, arch, layers.len() - 1);
+        }
+        if !self.output.generates() && self.output != base.output {
+            return prototypes::fill_head(&self.task, &self.rows, arch, weights);
+        }
+        if is_cut_decoder {
+            // It is sure of itself and wrong. Left so, its first steps flatten what the layers know.
+            weights.entry(Module::FinalNorm.param()).and_modify(|norm| *norm *= 0.3);
+        }
+        Ok(weights)
+    }
+
+    /// The ids of training rows from all over the file.
+    fn sample(&self) -> Vec<Vec<u32>> {
+        let mut rows: Vec<&Row> = self.rows.iter().collect();
+        rows.sort_by_cached_key(|row| Digest::of(&row.text));
+        let mut sample = Vec::new();
+        let mut tokens = 0;
+        for row in rows {
+            if tokens >= SAMPLE_TOKENS {
+                break;
+            }
+            if let Some(example) = self.task.examples(row, 0).unwrap_or_default().pop() {
+                tokens += example.ids.len();
+                sample.push(example.ids);
+            }
+        }
+        sample
+    }
+}
+
+/// Takes out the rows that cannot be trained on, and fails if that leaves too few.
+fn set_aside_misfits(task: &Task, rows: &mut Vec<Row>) -> Result<Vec<SetAside>> {
+    let mut set_aside = Vec::new();
+    for row in std::mem::take(rows) {
+        match (0..task.head.formats()).find_map(|prompt| task.examples(&row, prompt).err()) {
+            Some(fault) => set_aside.push(SetAside { line: row.line, reason: fault.to_string() }),
+            None => rows.push(row),
+        }
+    }
+    let tags = task.head.kind().reads() == Reads::EachToken;
+    let too_few = rows.is_empty() || (tags && set_aside.len() > rows.len());
+    if too_few && let Some(SetAside { line, reason }) = set_aside.first() {
+        let count = set_aside.len();
+        let total = count + rows.len();
+        let message =
+            format!("{count} of {total} training rows do not fit the model; on line {line}, {reason}");
+        let help = if tags {
+            "a spans head can only mark what stands in the text; use head = \"generate\" on a decoder"
+        } else {
+            "raise `max_length`, or choose a base with more positions"
+        };
+        return Err(bad_input(message, help));
+    }
+    Ok(set_aside)
+}
+
+/// A label is read at the last token, whose pretrained heads look at its neighbours and at little else. With small
+/// queries it starts from the mean of the text, and learns where to look from there.
+fn spread_attention(weights: &mut Weights, arch: &Architecture, layer: usize) {
+    const SHARPNESS: f32 = 0.05;
+    if let Some(norm) = weights.get_mut(&Module::QueryNorm.of(layer)) {
+        *norm *= SHARPNESS;
+        return;
+    }
+    let queries = arch.heads(layer).width();
+    let qkv = Module::Qkv.of(layer);
+    for (param, part) in [(qkv, s![..queries, ..]), (qkv.with(ParamKind::Bias), s![.., ..queries])] {
+        weights.entry(param).and_modify(|all| all.slice_mut(part).mapv_inplace(|value| value * SHARPNESS));
+    }
+}
+
+fn check_settings(options: &ModelOptions, head: &Head, base: &Architecture) -> Result<()> {
+    let train = &options.train;
+    if train.class_weights.is_some() && head.kind().reads() != Reads::Pooled {
+        let help = "set head = \"label\", or remove them";
+        return Err(bad_setting(&["train", "class_weights"], "only a label head has class weights", help));
+    }
+    if train.freeze > base.layers.len() {
+        let message = format!("the base has only {} layers", base.layers.len());
+        return Err(bad_setting(&["train", "freeze"], message, "freeze fewer"));
+    }
+    let names = head.schema().names();
+    if let Some(ClassWeights::Given(weights)) = &train.class_weights
+        && let Some(unknown) = weights.keys().find(|label| !names.contains(&label.as_str()))
+    {
+        let message = format!("the rows have no label `{unknown}`");
+        return Err(bad_setting(&["train", "class_weights"], message, suggest(unknown, names)));
+    }
+    Ok(())
+}
+
+/// Gives a decoder the tokens that its new head needs around a text.
+fn frame(base: &mut Base, reads: Reads, has_own_head: bool) -> Result<()> {
+    let [bos, eos, pad] = ["bos_token_id", "eos_token_id", "pad_token_id"].map(|key| base.token_id(key));
+    let vocab = &mut base.vocab;
+    if has_own_head || !base.architecture.family.decoder {
+        let named = vocab.tokens.iter().find(|token| pad.is_some_and(|pad| token.sources == [pad]));
+        vocab.padding = vocab.padding.take().or(named.map(|token| token.text.clone()));
+        return Ok(());
+    }
+    vocab.add_turn_markers(bos, eos);
+    match reads {
+        Reads::NextToken => vocab.make_reversible()?,
+        // The label is read from a last token that is the same for every text.
+        Reads::Pooled => vocab.after = Some(TURN_END.into()),
+        // A decoder's first token is a sink for attention, and says little of itself.
+        Reads::EachToken => {
+            vocab.before.get_or_insert(TURN_END.into());
+        }
+    }
+    Ok(())
+}

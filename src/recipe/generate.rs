@@ -1,0 +1,134 @@
+//! A recipe for a file of labelled rows: its task, its columns and a base that suits it.
+
+use std::path::{Component, Path, PathBuf};
+
+use anyhow::Result;
+use toml::Value;
+use toolkit_data::{ReadOptions, infer_task};
+use toolkit_runtime::columns::Kind;
+use toolkit_runtime::row::{Answer, Row};
+
+use super::metric::Metric;
+
+struct Base {
+    /// Its lines in the model's table.
+    keys: &'static str,
+    reason: &'static str,
+}
+
+const DECODER: Base = Base {
+    keys: "base = \"HuggingFaceTB/SmolLM2-135M-Instruct\"\nlayers = 4",
+    reason: "Some values do not stand in the text, so a decoder has to write them.",
+};
+const MULTILINGUAL_ENCODER: Base = Base {
+    keys: "base = \"sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2\"",
+    reason: "The texts do not look English, so the encoder is multilingual.",
+};
+const ENGLISH_ENCODER: Base = Base {
+    keys: "base = \"sentence-transformers/all-MiniLM-L6-v2\"",
+    reason: "A small English encoder. Add layers = \"auto\" to look for a smaller cut of it.",
+};
+
+/// `recipe` is where the result will be kept.
+pub fn generate_recipe(file: &Path, recipe: &Path, given: &ReadOptions) -> Result<String> {
+    let options = infer_task(file, given)?;
+    let mut split = options.labelled(&[file.into()])?;
+    if split.always_lists && split.lists_at_most_one() {
+        split.take_single_labels();
+    }
+    let name = task_name(file);
+    let rows = split.rows.len();
+    let one_label = split.rows.iter().all(|row| matches!(row.answer, Answer::Label(_)));
+    let metric = if one_label { Metric::Accuracy } else { Metric::MicroF1 };
+    let Base { keys, reason } = choose_base(&split.rows, options.kind);
+    let path = Value::String(relative(file, recipe)?.to_string_lossy().into_owned());
+    let columns = toml::to_string(&options)?;
+    Ok(format!(
+        r#"# Run with: toolkit phase all
+#
+# Fitted to {rows} rows. Paths are taken from this file's folder.
+version = 1
+
+[tasks.{name}]
+train = {path}
+{columns}# test = "..."    # gates are judged on it, or else on a held-out tenth of train
+
+# Only an artifact that passes every gate is staged.
+[tasks.{name}.gates]
+malformed = {{ max = 0 }}
+# {metric} = {{ min = 0.90 }}
+# latency_p95 = {{ max = 20 }}    # ms
+
+[models.{name}-small]
+task = "{name}"
+# {reason}
+{keys}
+exports = ["onnx-int8", "gguf-q8_0"]
+"#
+    ))
+}
+
+/// The first four words of the file's name.
+fn task_name(file: &Path) -> String {
+    let file_name = file.file_name().unwrap_or_default().to_string_lossy().to_lowercase();
+    let stem = file_name.split('.').next().unwrap_or_default();
+    let words: Vec<&str> =
+        stem.split(|c: char| !c.is_ascii_alphanumeric()).filter(|word| !word.is_empty()).take(4).collect();
+    let name = words.join("-");
+    if (1..60).contains(&name.len()) { name } else { "task".into() }
+}
+
+fn choose_base(rows: &[Row], kind: Option<Kind>) -> Base {
+    let stride = rows.len().div_ceil(2000).max(1);
+    let sample: Vec<&Row> = rows.iter().step_by(stride).collect();
+    if kind == Some(Kind::Extract) && !values_are_copied(&sample) {
+        DECODER
+    } else if looks_english(&sample) {
+        ENGLISH_ENCODER
+    } else {
+        MULTILINGUAL_ENCODER
+    }
+}
+
+/// Whether at least 95% of the values stand in their texts.
+fn values_are_copied(rows: &[&Row]) -> bool {
+    let mut values = 0_usize;
+    let mut copied = 0;
+    for row in rows {
+        for (_, value) in row.answer.items() {
+            values += 1;
+            if row.text.contains(value) {
+                copied += 1;
+            }
+        }
+    }
+    copied * 100 >= values * 95
+}
+
+/// Whether at most 1% of the letters are outside ASCII.
+fn looks_english(rows: &[&Row]) -> bool {
+    let letters = || rows.iter().flat_map(|row| row.text.chars().take(2000)).filter(|c| c.is_alphabetic());
+    letters().filter(|c| !c.is_ascii()).count() * 100 <= letters().count()
+}
+
+/// `file` as seen from the folder of `recipe`, which need not exist yet.
+fn relative(file: &Path, recipe: &Path) -> Result<PathBuf> {
+    let file = file.canonicalize()?;
+    let recipe = canonicalize_existing(&std::path::absolute(recipe)?).unwrap_or_default();
+    let folder: Vec<Component> = recipe.parent().into_iter().flat_map(Path::components).collect();
+    let shared = file.components().zip(&folder).take_while(|(a, b)| a == *b).count();
+    if shared <= 1 || folder.contains(&Component::ParentDir) {
+        return Ok(file);
+    }
+    let up = std::iter::repeat_n(Component::ParentDir, folder.len() - shared);
+    Ok(up.chain(file.components().skip(shared)).collect())
+}
+
+/// Follows the links in as much of the path as exists.
+fn canonicalize_existing(path: &Path) -> Option<PathBuf> {
+    path.ancestors().find_map(|ancestor| {
+        let real = ancestor.canonicalize().ok()?;
+        let rest = path.strip_prefix(ancestor).ok()?;
+        Some(real.join(rest))
+    })
+}

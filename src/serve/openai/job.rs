@@ -1,0 +1,108 @@
+//! The completions of one request, as a worker of the pool computes them.
+
+use anyhow::Result;
+use rand::prelude::*;
+use tokio::sync::mpsc::UnboundedSender;
+use toolkit_runtime::decode::completion::{Completion, CompletionRequest};
+use toolkit_runtime::decode::options::DecodeOptions;
+use toolkit_runtime::decode::sampling::Sampling;
+use toolkit_runtime::error::bad_input;
+use toolkit_runtime::predictor::Predictor;
+
+use crate::serve::error::HttpError;
+
+/// An `index` is a choice's place in the response.
+pub enum Event {
+    Text { index: usize, text: String },
+    Finished { index: usize, completion: Completion },
+    Failed(HttpError),
+}
+
+pub struct CompletionJob {
+    pub texts: Vec<String>,
+    pub options: DecodeOptions,
+    pub sampling: Sampling,
+    /// How many completions of each text are returned.
+    pub choices: usize,
+    /// How many are sampled for each text. If they outnumber the `choices`, the likeliest are returned.
+    pub candidates: usize,
+    pub seed: u64,
+}
+
+impl CompletionJob {
+    pub fn total_choices(&self) -> usize {
+        self.texts.len() * self.choices
+    }
+
+    /// Sending an event fails only when the client has gone, which is no error.
+    pub fn run(&self, predictor: &mut Predictor, events: &UnboundedSender<Event>) {
+        let mut random = StdRng::seed_from_u64(self.seed);
+        for (number, text) in self.texts.iter().enumerate() {
+            let first_index = number * self.choices;
+            match self.sample(predictor, text, first_index, &mut random, events) {
+                Ok(candidates) => self.send_choices(candidates, first_index, events),
+                Err(error) => {
+                    let _ = events.send(Event::Failed(error.into()));
+                    return;
+                }
+            }
+        }
+    }
+
+    /// The best of several is known only once all are written, so their text cannot be sent as it comes.
+    fn ranks_candidates(&self) -> bool {
+        self.candidates > self.choices
+    }
+
+    fn sample(
+        &self,
+        predictor: &mut Predictor,
+        text: &str,
+        first_index: usize,
+        random: &mut StdRng,
+        events: &UnboundedSender<Event>,
+    ) -> Result<Vec<Completion>> {
+        predictor.task.readable(text).map_err(|error| bad_input(error.to_string(), ""))?;
+        let mut candidates = Vec::new();
+        for index in first_index..first_index + self.candidates {
+            if events.is_closed() {
+                break;
+            }
+            let mut on_text = |new: &str| {
+                if !self.ranks_candidates() {
+                    let _ = events.send(Event::Text { index, text: new.into() });
+                }
+            };
+            let request = CompletionRequest {
+                text,
+                options: self.options,
+                sampling: &self.sampling,
+                random: &mut *random,
+                on_text: &mut on_text,
+            };
+            candidates.push(predictor.task.complete(predictor.engine.as_mut(), request)?);
+        }
+        Ok(candidates)
+    }
+
+    fn send_choices(
+        &self,
+        mut candidates: Vec<Completion>,
+        first_index: usize,
+        events: &UnboundedSender<Event>,
+    ) {
+        if self.ranks_candidates() {
+            candidates.sort_by(|a, b| b.likelihood.total_cmp(&a.likelihood));
+        }
+        for (index, mut completion) in (first_index..first_index + self.choices).zip(candidates) {
+            // The usage counts a text's prompt once.
+            if index != first_index {
+                completion.prompt_tokens = 0;
+            }
+            if self.ranks_candidates() {
+                let _ = events.send(Event::Text { index, text: completion.text.clone() });
+            }
+            let _ = events.send(Event::Finished { index, completion });
+        }
+    }
+}
