@@ -7,17 +7,17 @@ CARGO = env cargo
 PEERS = $(BUILD)/peers/bin
 RELEASE = toolkit-$(shell sed -n 's/^version = "\(.*\)"/\1/p' Cargo.toml)-$(shell uname -s)-$(shell uname -m)
 
-# The GPU stack is most of a cold build, so it is left out where the machine has no GPU. GPU=1 and GPU=0 decide.
+# The GPU stack is over a third of a cold build, so it is left out where the machine has no GPU. GPU=1 and GPU=0 decide.
 GPU ?= $(if $(wildcard /dev/nvidia0 /dev/dri/renderD* /dev/dxg)$(filter Darwin,$(shell uname -s)),1,0)
 FEATURES = $(if $(filter 0,$(GPU)),--no-default-features --features toolkit/onnx --features toolkit/llama)
 FLAGS = --release --locked $(FEATURES)
 RUNTIME_ALONE = --locked -p toolkit-runtime --no-default-features
 
 .PHONY: run test test-gpu test-slurm test-runtime build install lint interop peers quality bench bench-scaling \
-	gpu-pack dist schemas setup
+	bench-gpu bench-card gpu-pack dist schemas setup
 
 # These are for other machines too, or need a GPU.
-test-gpu gpu-pack dist: GPU = 1
+test-gpu bench-gpu bench-card gpu-pack dist: GPU = 1
 
 run: build
 	"$(TOOLKIT)" phase all
@@ -27,7 +27,7 @@ test: setup
 	$(CARGO) test $(if $(CRATE),--release --locked -p toolkit-$(CRATE),$(FLAGS) --workspace)
 
 test-gpu: build
-	scripts/with-vulkan.sh "$(TOOLKIT)" $(CARGO) test $(FLAGS) --workspace --test cli -- --ignored gpu::
+	scripts/with-vulkan.sh "$(TOOLKIT)" $(CARGO) test $(FLAGS) --workspace --test gpu --test cli -- --ignored gpu
 
 test-slurm: setup
 	scripts/with-slurm.sh $(CARGO) test $(FLAGS) --workspace --test cli -- --ignored slurm::
@@ -66,6 +66,12 @@ bench: peers
 
 bench-scaling: build
 	python3 -B bench/scaling.py
+
+bench-gpu: build
+	scripts/with-vulkan.sh "$(TOOLKIT)" python3 -B bench/gpu_counts.py
+
+bench-card: peers test-gpu bench-gpu
+	scripts/with-vulkan.sh "$(TOOLKIT)" "$(PEERS)/python" -B bench/gpu_race.py $(if $(ROWS),--rows $(ROWS))
 
 gpu-pack: build
 	mkdir -p dist/gpu

@@ -36,10 +36,11 @@ def padded(rows: list[list[int]], value: int) -> torch.Tensor:
     return torch.nn.utils.rnn.pad_sequence([torch.tensor(row) for row in rows], True, value)
 
 
-def inputs(batch: list[Example]) -> tuple[dict[str, torch.Tensor], torch.Tensor]:
+def inputs(batch: list[Example], device: str) -> tuple[dict[str, torch.Tensor], torch.Tensor]:
     ids, targets = zip(*batch, strict=True)
     mask = padded([[1] * len(row) for row in ids], 0)
-    return {"input_ids": padded(list(ids), 0), "attention_mask": mask}, padded(list(targets), -100)
+    given = {"input_ids": padded(list(ids), 0).to(device), "attention_mask": mask.to(device)}
+    return given, padded(list(targets), -100).to(device)
 
 
 def main() -> None:
@@ -48,18 +49,22 @@ def main() -> None:
     parser.add_argument("prepared", type=Path)
     parser.add_argument("output", type=Path)
     parser.add_argument("--trimmed", type=Path)
+    parser.add_argument("--gpu", action="store_true", help="train in bf16, on a card if there is one")
     options = parser.parse_args()
     train = json.loads((options.prepared / "train.json").read_text())
     test = json.loads((options.prepared / "test.json").read_text())["rows"]
     labels = sorted({row["answer"]["label"] for row in train})
     generates = options.head == "generate"
     torch.manual_seed(0)
-    torch.set_num_threads(2)
+    device = "cuda" if options.gpu and torch.cuda.is_available() else "cpu"
+    if device == "cpu":
+        torch.set_num_threads(2)
     if generates:
         model, tokenizer = generator(options.trimmed)
     else:
         tokenizer = AutoTokenizer.from_pretrained(ENCODER)
         model = AutoModelForSequenceClassification.from_pretrained(ENCODER, id2label=dict(enumerate(labels)))
+    model.to(device)
     whole = tokenizer.get_vocab() if options.trimmed else {}
 
     def example(row: dict[str, Any]) -> Example:
@@ -72,10 +77,11 @@ def main() -> None:
         return prompt + answer[:-1], [-100] * (len(prompt) - 1) + answer
 
     def logits(given: dict[str, torch.Tensor]) -> torch.Tensor:
-        found: torch.Tensor = (
-            model(**given, use_cache=False).logits if generates else model(**given).logits[:, None]
-        )
-        return found
+        with torch.autocast(device, torch.bfloat16, enabled=options.gpu):
+            found: torch.Tensor = (
+                model(**given, use_cache=False).logits if generates else model(**given).logits[:, None]
+            )
+        return found.float()
 
     began = time.perf_counter()
     shuffle = random.Random(0).shuffle
@@ -90,12 +96,13 @@ def main() -> None:
         model.parameters(), 1e-3 if generates else 3e-4, weight_decay=0.01, fused=True
     )
     steps = len(batches)
-    warmup = steps * 6 // 100
+    warmup = max(steps * 6 // 100, 1)
     schedule = torch.optim.lr_scheduler.LambdaLR(
         optimizer, lambda at: min((at + 1) / warmup, (steps - at) / (steps - warmup))
     )
     model.train()
-    for given, targets in map(inputs, batches):
+    for batch in batches:
+        given, targets = inputs(batch, device)
         smoothing = 0.0 if generates else 0.1
         loss = torch.nn.functional.cross_entropy(
             logits(given).flatten(0, 1), targets.flatten(), label_smoothing=smoothing
@@ -105,6 +112,8 @@ def main() -> None:
         optimizer.step()
         schedule.step()
         optimizer.zero_grad()
+    # Reading the last loss waits for a card to finish.
+    loss.item()
     result = {"seconds": time.perf_counter() - began, "rss_MiB": peak_rss_mib()}
 
     # Greedy decoding is right exactly where every token of the answer is the likeliest after those before it.
@@ -113,12 +122,13 @@ def main() -> None:
     right = 0
     with torch.no_grad():
         for at in range(0, len(held_out), 32):
-            given, targets = inputs(held_out[at : at + 32])
+            given, targets = inputs(held_out[at : at + 32], device)
             matches = (logits(given).argmax(-1) == targets) | (targets < 0)
             right += int(matches.all(1).sum())
     model.save_pretrained(options.output)
     tokenizer.save_pretrained(options.output)
-    print(json.dumps(result | {"accuracy": right / len(test)}))
+    where = torch.cuda.get_device_name() if device == "cuda" else "cpu"
+    print(json.dumps(result | {"accuracy": right / len(test), "device": where}))
 
 
 if __name__ == "__main__":

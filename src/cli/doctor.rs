@@ -9,7 +9,8 @@ use toolkit_runtime::engine::runtime::Runtime;
 use toolkit_runtime::error::describe;
 use toolkit_runtime::host::Host;
 use toolkit_store::hub;
-use toolkit_train::device;
+use toolkit_train::device::{NoGpu, TrainDevice};
+use toolkit_train::options::DeviceChoice;
 
 use super::args::Options;
 use super::output::present;
@@ -56,20 +57,15 @@ fn cpu(host: &Host) -> String {
 }
 
 fn gpu() -> Result<String> {
-    if !device::GPU_SUPPORT {
-        bail!(
-            "this build has no GPU support, so training runs on the CPU; \
-             build with `make build GPU=1`, or with cargo's default features"
-        );
+    if let Some(gpu) = TrainDevice::gpu(DeviceChoice::Auto)? {
+        return Ok(format!("{}, which device = \"auto\" takes, with {} products", gpu.name, gpu.precision));
     }
-    if let Some(gpu) = device::real_gpu() {
-        return Ok(format!("{}, which device = \"auto\" takes", gpu.name));
-    }
-    let software = match device::software_gpu() {
-        Some(gpu) => format!("; device = \"gpu\" would take the software {}", gpu.name),
-        None => String::new(),
+    let software = match TrainDevice::gpu(DeviceChoice::Gpu) {
+        Ok(Some(gpu)) => format!("; device = \"gpu\" would take the software {}", gpu.name),
+        _ => String::new(),
     };
-    bail!("no Vulkan GPU, so device = \"auto\" trains on the CPU{software}")
+    let NoGpu { cause, remedy } = NoGpu::diagnose();
+    bail!("{cause}, so device = \"auto\" trains on the CPU; {remedy}{software}")
 }
 
 fn onnx_runtime() -> Result<String> {

@@ -1,4 +1,4 @@
-//! `evaluate`: the trained model's scores, in float on the CPU. Each export is held against its predictions.
+//! `evaluate`: the trained model's scores, in f32 on the training device. Each export is held against its predictions.
 
 use std::collections::BTreeMap;
 
@@ -7,12 +7,14 @@ use serde::Serialize;
 use serde_json::json;
 use toolkit_runtime::choices::{Decoding, PromptFormat};
 use toolkit_runtime::decode::options::DecodeOptions;
+use toolkit_runtime::engine::Engine;
 use toolkit_runtime::error::bad_input;
 use toolkit_runtime::prediction::Prediction;
 use toolkit_runtime::score::metrics::{self, Gold};
 use toolkit_runtime::task::Task;
 use toolkit_store::{atomic, log};
-use toolkit_train::model::engine::BurnEngine;
+use toolkit_train::device::TrainDevice;
+use toolkit_train::options::DeviceChoice;
 
 use super::prepare::{self, HeldOut};
 use super::train;
@@ -35,6 +37,9 @@ pub struct Evaluate {
     pub judged_on: HeldOut,
     decoding: Decoding,
     pub abstain: Option<f64>,
+    /// Devices differ only in rounding, and the trained model's digest covers the choice.
+    #[serde(skip)]
+    device: DeviceChoice,
     /// Only for a message.
     #[serde(skip)]
     abstain_place: String,
@@ -82,12 +87,28 @@ impl Evaluate {
             judged_on: HeldOut::judged(&recipe.tasks[&model.task]),
             decoding: model.decoding,
             abstain: model.abstain,
+            device: model.train.device,
             abstain_place: recipe.source.place(&["models", name, "abstain"]),
         }
     }
 
     fn prepared(&self) -> StepId {
         Phase::Prepare.of(&self.task)
+    }
+
+    /// A job that was given no GPU, as on Slurm by default, evaluates on its CPU.
+    fn open_device(&self) -> TrainDevice {
+        match TrainDevice::gpu(self.device) {
+            Ok(Some(gpu)) => {
+                log::info(format_args!("{}: on {}", self.id(), gpu.name));
+                gpu
+            }
+            Ok(None) => TrainDevice::cpu(),
+            Err(error) => {
+                log::warn(format_args!("{}: on the CPU, because {error:#}", self.id()));
+                TrainDevice::cpu()
+            }
+        }
     }
 
     fn sets(&self) -> Vec<HeldOut> {
@@ -99,7 +120,7 @@ impl Evaluate {
 
 fn predict(
     task: &Task,
-    engine: &mut BurnEngine,
+    engine: &mut dyn Engine,
     gold: &Gold,
     options: DecodeOptions,
     label: &str,
@@ -123,7 +144,7 @@ impl Step for Evaluate {
     }
 
     fn demands(&self) -> Demands {
-        Demands { shares_threads: true, ..Demands::default() }
+        Demands { gpu: self.device != DeviceChoice::Cpu, alone: false, shares_threads: true }
     }
 
     fn inputs(&self, context: &Context) -> Result<Inputs> {
@@ -148,7 +169,7 @@ impl Step for Evaluate {
 
     fn run(&self, context: &Context, job: &Job) -> Result<()> {
         let (model, task) = train::load(context, &self.name, self.abstain)?;
-        let mut engine = BurnEngine::on_cpu(model);
+        let mut engine = self.open_device().load(&model.architecture, model.weights).engine();
         let mut scores = BTreeMap::new();
         let mut tables = String::new();
         for set in self.sets() {
@@ -157,7 +178,7 @@ impl Step for Evaluate {
                 let variant = task.head.variant(options);
                 let title = measure::title(set.name(), variant);
                 let label = format!("{}: {title}", self.id());
-                let predictions = predict(&task, &mut engine, &gold, options, &label)?;
+                let predictions = predict(&task, engine.as_mut(), &gold, options, &label)?;
                 let metrics = gold.score(&predictions);
                 log::info(format_args!("{label}: {metrics}"));
                 tables += &format!("{title}: {metrics}\n\n{}\n", table::render(&metrics.per_label_rows()));

@@ -22,7 +22,6 @@ use toolkit_train::device::{self, TrainDevice};
 use toolkit_train::fine_tune::Trained;
 use toolkit_train::finish::Finish;
 use toolkit_train::layers;
-use toolkit_train::model::transformer::Transformer;
 use toolkit_train::options::{BadSetting, DeviceChoice, ModelOptions, Precision};
 use toolkit_train::settings::Settings;
 use toolkit_train::start::Start;
@@ -184,7 +183,7 @@ impl<'a> Train<'a> {
             return Ok(named);
         }
         let trial = |layers: &[usize]| start.training(&self.name, layers, validation, device).trial();
-        layers::choose(&self.name, start, named.len(), trial)
+        layers::choose(&self.name, start, device, named.len(), trial)
     }
 
     fn origin(&self, context: &Context, location: &Location, layers: &[usize]) -> Result<Origin> {
@@ -205,7 +204,7 @@ impl<'a> Train<'a> {
     fn load_teacher(&self, context: &Context, device: &TrainDevice) -> Result<Option<Teacher>> {
         let Some(name) = &self.teacher else { return Ok(None) };
         let (model, task) = load(context, name, None)?;
-        let model = Transformer::new(&model.architecture, model.weights, &device.device);
+        let model = device.load(&model.architecture, model.weights);
         Ok(Some(Teacher { task, model, unlabelled: self.unlabelled_texts(context)? }))
     }
 
@@ -338,7 +337,7 @@ impl Step for Train<'_> {
         atomic::write_json(&job.folder.join(HISTORY), &details)?;
         let report = Report {
             device: device.name,
-            precision: limits.precision(),
+            precision: limits.precision,
             settings: json!(Settings { micro_batch: limits.pass_tokens, ..settings }),
             teacher: self.teacher.clone(),
             parameters,

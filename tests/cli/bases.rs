@@ -14,7 +14,7 @@ use crate::project::{Project, jsonl, read_json, rows};
 fn every_dtype_and_sharding_gives_the_same_model() {
     let project = Project::new();
     let trained = |name: &str, dtype: Dtype, shards: usize| {
-        Checkpoint { dtype, shards, family: "llama" }.write(&project.path(name));
+        Checkpoint { dtype, shards, ..Checkpoint::of("llama") }.write(&project.path(name));
         project.trained(&format!("--set models.tiny.base=../{name} --set models.tiny.train.epochs=1"))
     };
     let from_f32 = trained("f32", Dtype::F32, 1);

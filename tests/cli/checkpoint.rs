@@ -18,6 +18,8 @@ pub struct Checkpoint {
     pub family: &'static str,
     pub dtype: Dtype,
     pub shards: usize,
+    /// The MLPs' neurons, if not the family's usual number.
+    pub neurons: Option<usize>,
 }
 
 impl Default for Checkpoint {
@@ -44,16 +46,16 @@ struct Tensor {
 
 impl Checkpoint {
     pub fn of(family: &'static str) -> Self {
-        Self { family, dtype: Dtype::BF16, shards: 1 }
+        Self { family, dtype: Dtype::BF16, shards: 1, neurons: None }
     }
 
     /// 80 is not a multiple of a q8_0 block, and 256 is one of a q4_k block.
     fn inner(self) -> usize {
-        match self.family {
+        self.neurons.unwrap_or(match self.family {
             "llama3" => 80,
             "mistral" => 256,
             _ => 128,
-        }
+        })
     }
 
     pub fn write(self, folder: &Path) {

@@ -4,28 +4,31 @@ use std::cell::RefCell;
 use std::collections::BTreeMap;
 
 use anyhow::Result;
-use burn::tensor::{Device, Tensor};
+use burn::tensor::Tensor;
 use toolkit_runtime::kernels::Matrix;
 use toolkit_runtime::model::param::ParamId;
 use toolkit_runtime::model::trained::Model;
 
-use crate::model::layout::Sequence;
-use crate::model::ops::download;
-use crate::model::transformer::{Pass, Transformer};
+use crate::cpu::ops::download;
+use crate::cpu::transformer::{Pass, Transformer};
+use crate::model::forward::{self, Cache};
+use crate::model::layout::{Layout, Sequence};
 
 /// Each matrix's input, with one entry for each of `sequences`, which are token ids. Each is run alone, as it is
 /// served.
 pub fn record(model: &Model, sequences: &[Vec<u32>]) -> Result<BTreeMap<ParamId, Vec<Matrix>>> {
     let arch = &model.architecture;
-    let transformer = Transformer::new(arch, model.weights.clone(), &Device::flex());
+    let transformer = Transformer::new(arch, model.weights.clone());
     let seen = RefCell::new(BTreeMap::<ParamId, Vec<Tensor<2>>>::new());
     let observe = |param: ParamId, input: &Tensor<2>| {
         seen.borrow_mut().entry(param).or_default().push(input.clone());
     };
     for ids in sequences {
         let sequence = Sequence { ids, past: &[], wanted: arch.pooled_positions(ids.len()) };
-        let mut pass = Pass { observer: Some(&observe), ..Pass::default() };
-        let _ = transformer.logits(&[sequence], &mut pass);
+        let layout = Layout::new(&[sequence], 0);
+        let mut pass = Pass::new(&transformer, &layout);
+        pass.observer = Some(&observe);
+        forward::logits(&pass, &mut Cache::new());
     }
     let mut recorded = BTreeMap::new();
     for (param, inputs) in seen.into_inner() {

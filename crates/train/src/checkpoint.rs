@@ -1,16 +1,16 @@
 //! All that a run needs to carry on, in one file, so that it is replaced whole or not at all.
 
+use std::collections::BTreeMap;
 use std::collections::btree_map::Entry;
 use std::path::Path;
 
 use anyhow::{Context, Result};
 use serde::{Deserialize, Serialize};
+use toolkit_runtime::model::param::ParamId;
 use toolkit_runtime::model::weights::{TensorFile, Weights};
 use toolkit_store::checkpoint::write_tensors;
 
-use crate::model::ops::{download, upload};
-use crate::model::transformer::{Tensors, Transformer};
-use crate::optimizer::AdamW;
+use crate::learner::{Learner, LossScale, Setup, Slot};
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct History {
@@ -20,6 +20,9 @@ pub struct History {
     pub scores: Vec<f64>,
     /// The seconds that each epoch took, validation included. A resumed one counts only its last part.
     pub seconds: Vec<f64>,
+    /// After the last step, in f16.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub loss_scale: Option<LossScale>,
 }
 
 impl History {
@@ -30,34 +33,50 @@ impl History {
 }
 
 pub struct State {
-    pub model: Transformer,
-    pub optimizer: AdamW,
+    pub learner: Box<dyn Learner>,
+    params: Vec<ParamId>,
+    /// With their shapes.
+    trained: BTreeMap<ParamId, [usize; 2]>,
     /// The trained weights of the best epoch so far, unless that is the last.
     pub best: Weights,
     pub history: History,
 }
 
 impl State {
+    pub fn new(setup: Setup, learner: impl FnOnce(Setup) -> Box<dyn Learner>) -> Self {
+        let shape = |param: &ParamId| (*param, setup.weights[param].dim().into());
+        Self {
+            params: setup.weights.keys().copied().collect(),
+            trained: setup.trained.keys().map(shape).collect(),
+            learner: learner(setup),
+            best: Weights::new(),
+            history: History::default(),
+        }
+    }
+
+    pub fn keep_as_best(&mut self) -> Result<()> {
+        for param in self.trained.keys() {
+            self.best.insert(*param, self.learner.read(Slot::Weight, *param)?);
+        }
+        Ok(())
+    }
+
     /// Frozen weights are left out: the base has them.
-    pub fn save(&self, path: &Path) -> Result<()> {
-        let sets = [
-            ("now", &self.model.tensors),
-            ("first", &self.optimizer.first),
-            ("second", &self.optimizer.second),
-        ];
+    pub fn save(&mut self, path: &Path) -> Result<()> {
+        self.history.loss_scale = self.learner.loss_scale()?;
         let mut shapes = Vec::new();
         let mut on_device = Vec::new();
-        for (set, tensors) in sets {
-            for param in self.optimizer.first.keys() {
-                let tensor = &tensors[param];
-                shapes.push((format!("{set}/{param}"), tensor.dims().to_vec()));
-                on_device.push(tensor.clone());
+        for slot in Slot::ALL {
+            for (param, shape) in &self.trained {
+                shapes.push((format!("{slot}/{param}"), shape.to_vec()));
+                on_device.push((slot, *param));
             }
         }
         for (param, matrix) in &self.best {
             shapes.push((format!("best/{param}"), matrix.shape().to_vec()));
         }
-        let values = on_device.into_iter().map(download).chain(self.best.values().cloned().map(Ok));
+        let read = on_device.into_iter().map(|(slot, param)| self.learner.read(slot, param));
+        let values = read.chain(self.best.values().cloned().map(Ok));
         write_tensors(path, shapes, ("history", serde_json::to_string(&self.history)?), values)
     }
 
@@ -66,13 +85,20 @@ impl State {
         let file = TensorFile::open(path)?;
         let history = file.note("history").context("the checkpoint has no history")?;
         let history: History = serde_json::from_str(history)?;
-        let now = self.upload_set(&file, "now")?;
-        let first = self.upload_set(&file, "first")?;
-        let second = self.upload_set(&file, "second")?;
+        let mut sets = Vec::new();
+        for slot in Slot::ALL {
+            sets.push((slot, self.read_set(&file, &slot.to_string())?));
+        }
         let best = if history.scores.is_empty() { Weights::new() } else { self.read_set(&file, "best")? };
 
-        self.model.tensors.extend(now);
-        self.optimizer = AdamW { first, second };
+        for (slot, set) in sets {
+            for (param, matrix) in set {
+                self.learner.write(slot, param, matrix);
+            }
+        }
+        if let Some(scale) = history.loss_scale {
+            self.learner.set_loss_scale(scale);
+        }
         self.best = best;
         self.history = history;
         Ok(())
@@ -81,23 +107,19 @@ impl State {
     /// A matrix for each trained parameter.
     fn read_set(&self, file: &TensorFile, set: &str) -> Result<Weights> {
         let mut weights = Weights::new();
-        for (param, tensor) in &self.optimizer.first {
-            weights.insert(*param, file.matrix(&format!("{set}/{param}"), tensor.dims())?);
+        for (param, shape) in &self.trained {
+            weights.insert(*param, file.matrix(&format!("{set}/{param}"), *shape)?);
         }
         Ok(weights)
     }
 
-    fn upload_set(&self, file: &TensorFile, set: &str) -> Result<Tensors> {
-        let weights = self.read_set(file, set)?;
-        Ok(weights.into_iter().map(|(param, matrix)| (param, upload(matrix, &self.model.device))).collect())
-    }
-
     /// Every weight as it was after the best epoch, and the history.
     pub fn finish(self) -> Result<(Weights, History)> {
-        let Self { model, mut best, history, .. } = self;
-        for (param, tensor) in model.tensors {
+        let Self { learner, params, mut best, mut history, .. } = self;
+        history.loss_scale = learner.loss_scale()?;
+        for param in params {
             if let Entry::Vacant(entry) = best.entry(param) {
-                entry.insert(download(tensor)?);
+                entry.insert(learner.read(Slot::Weight, param)?);
             }
         }
         Ok((best, history))

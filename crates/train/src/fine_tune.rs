@@ -5,7 +5,6 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use anyhow::{Result, anyhow};
-use burn::tensor::Tensor;
 use indicatif::ProgressBar;
 use toolkit_runtime::decode::options::DecodeOptions;
 use toolkit_runtime::error::contain_panic;
@@ -23,13 +22,11 @@ use toolkit_store::log;
 use crate::adapters;
 use crate::batcher::Batcher;
 use crate::checkpoint::{History, State};
-use crate::device::{Diverged, StepLimits, TrainDevice};
-use crate::loss::Objective;
-use crate::model::dropout::Dropout;
-use crate::model::engine::BurnEngine;
-use crate::model::ops::download;
-use crate::model::transformer::Transformer;
-use crate::optimizer::{AdamW, Rates};
+use crate::device::{Diverged, OutOfMemory, StepLimits, TrainDevice, classify};
+use crate::learner::{Rates, Setup};
+use crate::model::dropout;
+use crate::model::inference::Inference;
+use crate::objective::Objective;
 use crate::settings::Settings;
 use crate::teacher::Teacher;
 
@@ -80,11 +77,11 @@ impl Training<'_> {
         let held_out: Vec<Example> =
             rows.flat_map(|row| self.task.examples(row, 0).unwrap_or_default()).collect();
         let attempt = |limits: StepLimits| {
-            let (mut state, objective) = self.begin(&batcher, limits)?;
+            let mut learner = self.begin(&batcher, limits)?.learner;
             for (step, batch) in batches.iter().cycle().take(steps).enumerate() {
-                let _ = self.step(&mut state, &objective, batch, step, steps)?;
+                learner.step(batch, step, self.settings.rate_at(step, steps))?;
             }
-            objective.loss(&state.model, if held_out.is_empty() { &batches[0] } else { &held_out })
+            learner.loss(if held_out.is_empty() { &batches[0] } else { &held_out })
         };
         let (loss, _) = self.with_fallbacks(attempt)?;
         Ok(loss)
@@ -94,48 +91,50 @@ impl Training<'_> {
     fn with_fallbacks<T>(&self, attempt: impl Fn(StepLimits) -> Result<T>) -> Result<(T, StepLimits)> {
         keep_freed_memory();
         let mut limits =
-            StepLimits { pass_tokens: self.settings.micro_batch, matmul_dtype: self.device.matmul_dtype };
+            StepLimits { pass_tokens: self.settings.micro_batch, precision: self.device.precision };
         loop {
             let error = match contain_panic(|| attempt(limits)) {
                 Ok(result) => return Ok((result, limits)),
-                Err(error) => error,
+                Err(error) if self.device.is_cpu() => return Err(error),
+                Err(error) => classify(error),
             };
-            let Some(next) = self.device.fall_back(limits, &error) else { return Err(error) };
+            let Some(next) = self.device.fall_back(limits, &error) else {
+                let advice = "even one row at a time does not fit; keep fewer `layers`, or set `lora` or device = \"cpu\"";
+                return Err(if error.is::<OutOfMemory>() { error.context(advice) } else { error });
+            };
             log::warn(format_args!("train {}: {error:#}; carrying on with {next}", self.name));
             limits = next;
         }
     }
 
-    fn begin(&self, batcher: &Batcher, limits: StepLimits) -> Result<(State, Objective)> {
+    fn begin(&self, batcher: &Batcher, limits: StepLimits) -> Result<State> {
         let arch = &self.architecture;
         let settings = &self.settings;
-        let device = &self.device.device;
         let mut weights = (self.start)(arch)?;
         adapters::attach(arch, &mut weights, self.opened.len(), settings);
-        let dropout = if settings.dropout > 0.0 {
-            Some(Dropout::new(settings.dropout, arch.hidden_size, settings.seed, device))
-        } else {
-            None
+        let rates = |param: &ParamId| {
+            let weight_decay = if param.is_vector() { 0.0 } else { settings.weight_decay };
+            (*param, Rates { share: settings.share(arch, *param), weight_decay })
         };
-        let objective = Objective {
-            trained: weights.keys().copied().filter(|param| settings.share(arch, *param) > 0.0).collect(),
-            smoothing: settings.label_smoothing as f32,
-            class_weights: batcher.class_weights(),
-            dropout,
-            pass_tokens: limits.pass_tokens,
-        };
-        let model = Transformer {
-            matmul_dtype: limits.matmul_dtype,
+        let setup = Setup {
+            architecture: arch.clone(),
+            trained: weights.keys().map(rates).filter(|(_, rates)| rates.share > 0.0).collect(),
+            weights,
             opened: self.opened.clone(),
-            ..Transformer::new(arch, weights, device)
+            objective: Objective {
+                smoothing: settings.label_smoothing as f32,
+                class_weights: batcher.class_weights(),
+                pass_tokens: limits.pass_tokens,
+            },
+            masks: (settings.dropout > 0.0)
+                .then(|| dropout::masks(settings.dropout, arch.hidden_size, settings.seed)),
+            clip: settings.clip,
         };
-        let optimizer = AdamW::new(&model.tensors, &objective.trained);
-        let state = State { model, optimizer, best: Weights::new(), history: History::default() };
-        Ok((state, objective))
+        Ok(State::new(setup, |setup| self.device.learner(setup, limits.precision)))
     }
 
     fn epochs(&self, batcher: &Batcher, limits: StepLimits, checkpoint: &Path) -> Result<(Weights, History)> {
-        let (mut state, objective) = self.begin(batcher, limits)?;
+        let mut state = self.begin(batcher, limits)?;
         if checkpoint.exists() {
             self.resume(&mut state, checkpoint);
         }
@@ -145,8 +144,7 @@ impl Training<'_> {
         bar.reset_eta();
 
         let remaining = state.history.scores.len()..self.settings.epochs;
-        let mut run =
-            Run { training: self, batcher, checkpoint, state, objective, bar, saved: Instant::now() };
+        let mut run = Run { training: self, batcher, checkpoint, state, bar, saved: Instant::now() };
         for epoch in remaining {
             run.epoch(epoch)?;
         }
@@ -162,25 +160,6 @@ impl Training<'_> {
             Err(error) => log::warn(format_args!("train {name}: starting over: {error:#}")),
         }
     }
-
-    /// Gives the loss and the gradients' norm, as [1, 2].
-    fn step(
-        &self,
-        state: &mut State,
-        objective: &Objective,
-        batch: &[Example],
-        step: usize,
-        steps: usize,
-    ) -> Result<Tensor<2>> {
-        let settings = &self.settings;
-        let (loss, gradients) = objective.gradients(&state.model, batch, step)?;
-        let rates = |param: ParamId| Rates {
-            learning_rate: settings.rate_at(step, steps) * settings.share(&self.architecture, param),
-            weight_decay: if param.is_vector() { 0.0 } else { settings.weight_decay },
-        };
-        let norm = state.optimizer.step(&mut state.model.tensors, gradients, settings.clip, step, rates)?;
-        Ok(Tensor::cat(vec![loss, norm], 1))
-    }
 }
 
 /// One attempt at the epochs that remain. Epochs and steps count from 0, and in messages from 1.
@@ -189,7 +168,6 @@ struct Run<'a> {
     batcher: &'a Batcher<'a>,
     checkpoint: &'a Path,
     state: State,
-    objective: Objective,
     bar: ProgressBar,
     /// When the checkpoint was last written.
     saved: Instant,
@@ -204,7 +182,7 @@ impl Run<'_> {
         let tokens = self.take_steps(epoch, began)?;
         let speed = tokens_per_second(tokens, began);
 
-        let predictions = validate(task, &self.state.model, validation)?;
+        let predictions = validate(task, self.state.learner.model(), validation)?;
         let score = metrics::main_score(validation, &predictions);
         self.state.history.scores.push(score);
         self.state.history.seconds.push(began.elapsed().as_secs_f64());
@@ -212,7 +190,7 @@ impl Run<'_> {
             self.state.best.clear();
             // The last epoch's weights stay in the model, and need no copy.
             if !is_last {
-                self.copy_to_best()?;
+                self.state.keep_as_best()?;
             }
         }
         if !is_last {
@@ -238,15 +216,17 @@ impl Run<'_> {
         let steps_taken = self.state.history.losses.len();
         let interrupt = Deferred::begin();
         let mut tokens = 0;
-        let mut unread = Vec::new();
+        let mut unread = 0;
         for (step, batch) in (epoch * per_epoch..).zip(&batches).filter(|(step, _)| *step >= steps_taken) {
-            unread.push(training.step(&mut self.state, &self.objective, batch, step, epochs * per_epoch)?);
+            self.state.learner.step(batch, step, training.settings.rate_at(step, epochs * per_epoch))?;
+            unread += 1;
             tokens += batch.iter().map(|example| example.ids.len()).sum::<usize>();
             let must_save = interrupt.is_pending()
                 || self.saved.elapsed().as_secs_f64() >= training.settings.checkpoint_seconds;
             let ends_epoch = (step + 1) % per_epoch == 0;
-            if training.device.is_cpu() || must_save || unread.len() == STEPS_UNREAD || ends_epoch {
-                let loss = self.read_losses(std::mem::take(&mut unread))?;
+            if training.device.is_cpu() || must_save || unread == STEPS_UNREAD || ends_epoch {
+                let loss = self.read_losses()?;
+                unread = 0;
                 let speed = tokens_per_second(tokens, began);
                 self.bar.set_message(format!(
                     "epoch {}/{epochs}, loss {loss:.3}, {speed:.0} tokens/s,",
@@ -271,27 +251,19 @@ impl Run<'_> {
     }
 
     /// Adds the steps' losses to the history, and returns the last. It fails before a bad step can be saved.
-    fn read_losses(&mut self, steps: Vec<Tensor<2>>) -> Result<f32> {
+    fn read_losses(&mut self) -> Result<f32> {
         let losses = &mut self.state.history.losses;
-        for step in download(Tensor::cat(steps, 0))?.rows() {
-            if !step.iter().all(|value| value.is_finite()) {
+        for step in self.state.learner.read_steps()? {
+            if !step.loss.is_finite() || !step.gradient_norm.is_finite() {
                 let mut message = format!("training stopped at step {}", losses.len() + 1);
                 if self.checkpoint.exists() {
                     message += &format!(", keeping {}", self.checkpoint.display());
                 }
                 return Err(anyhow!(Diverged).context(message));
             }
-            losses.push(step[0]);
+            losses.push(step.loss);
         }
         Ok(losses.last().copied().unwrap_or_default())
-    }
-
-    fn copy_to_best(&mut self) -> Result<()> {
-        for param in &self.objective.trained {
-            let matrix = download(self.state.model.tensors[param].clone())?;
-            self.state.best.insert(*param, matrix);
-        }
-        Ok(())
     }
 
     fn save(&mut self) -> Result<()> {
@@ -306,14 +278,15 @@ fn tokens_per_second(tokens: usize, since: Instant) -> f64 {
 }
 
 /// The predictions under the constraint, with the rows shared out among the prompt formats.
-pub fn validate(task: &Task, model: &Transformer, rows: &[Row]) -> Result<Vec<Prediction>> {
-    let mut engine = BurnEngine::new(model.clone());
+pub fn validate(task: &Task, model: &dyn Inference, rows: &[Row]) -> Result<Vec<Prediction>> {
+    let mut engine = model.engine();
     let formats = task.head.formats();
     let mut predictions = vec![Prediction::default(); rows.len()];
     for prompt in 0..formats {
         let texts: Vec<&str> =
             rows.iter().skip(prompt).step_by(formats).map(|row| row.text.as_str()).collect();
-        let found = task.predict(&mut engine, &texts, DecodeOptions { prompt, ..DecodeOptions::FIRST })?;
+        let found =
+            task.predict(engine.as_mut(), &texts, DecodeOptions { prompt, ..DecodeOptions::FIRST })?;
         for (prediction, found) in predictions.iter_mut().skip(prompt).step_by(formats).zip(found) {
             *prediction = found;
         }

@@ -11,8 +11,6 @@ use toolkit_store::log;
 
 use crate::device::TrainDevice;
 use crate::fine_tune::validate;
-use crate::model::engine::BurnEngine;
-use crate::model::transformer::Transformer;
 use crate::options::ModelOptions;
 
 pub struct Finish<'a> {
@@ -29,14 +27,13 @@ impl Finish<'_> {
     pub fn run(&self, task: &mut Task, model: &mut Model, best_score: Option<f64>) -> Result<f64> {
         let trains = self.options.trains();
         let bias = Module::Head.param().with(ParamKind::Bias);
-        let transformer =
-            |model: &Model| Transformer::new(&model.architecture, model.weights.clone(), &self.device.device);
+        let load = |model: &Model| self.device.load(&model.architecture, model.weights.clone());
         // Class weights ask for a lean, which a shift would undo.
         let may_shift_bias =
             trains && self.options.train.class_weights.is_none() && model.weights.contains_key(&bias);
         let calibrated = task.head.calibrate(Validation {
             tokenizer: &task.tokenizer,
-            load_engine: &|| Box::new(BurnEngine::new(transformer(model))),
+            load_engine: &|| load(model).engine(),
             rows: self.validation,
             foreign_weights: !trains && !self.has_parent,
             may_shift_bias,
@@ -56,7 +53,7 @@ impl Finish<'_> {
         }
         match calibrated.score.or(best_score) {
             Some(score) => Ok(score),
-            None => Ok(main_score(self.validation, &validate(task, &transformer(model), self.validation)?)),
+            None => Ok(main_score(self.validation, &validate(task, load(model).as_ref(), self.validation)?)),
         }
     }
 }

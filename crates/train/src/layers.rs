@@ -4,6 +4,7 @@ use anyhow::Result;
 use toolkit_runtime::schema::{Schema, Values};
 use toolkit_store::log;
 
+use crate::device::TrainDevice;
 use crate::probe::{self, Finding};
 use crate::start::Start;
 
@@ -13,6 +14,7 @@ const PROBED_TEXTS: usize = 12;
 pub fn choose(
     name: &str,
     start: &Start,
+    device: &TrainDevice,
     count: usize,
     trial: impl Fn(&[usize]) -> Result<f32>,
 ) -> Result<Vec<usize>> {
@@ -25,7 +27,7 @@ pub fn choose(
         }
         _ => false,
     };
-    let mut findings = probe::layers(&start.base, &texts)?;
+    let mut findings = probe::layers(&start.base, &texts, device)?;
     // A decoder's last layers turn what the others found into a token. That wins a brief trial, and loses in the end.
     if start.base.architecture.family.decoder {
         findings.truncate((findings.len() - findings.len() / 4).max(count));

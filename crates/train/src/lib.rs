@@ -1,4 +1,4 @@
-//! Fine-tunes, distils and prunes small transformers in burn, on a CPU or, with the `gpu` feature, on a GPU.
+//! Fine-tunes, distils and prunes small transformers: in burn on a CPU or, with the `gpu` feature, on a GPU.
 //!
 //! A run goes through [`start`], [`layers`], [`fine_tune`] and [`finish`], in that order. This crate serves the
 //! `toolkit` command, and its interface changes with it.
@@ -9,14 +9,16 @@ mod augment;
 pub mod base;
 mod batcher;
 pub mod checkpoint;
+mod cpu;
 pub mod device;
 pub mod fine_tune;
 pub mod finish;
-pub mod gpu;
+#[cfg_attr(not(feature = "gpu"), path = "no_gpu.rs")]
+mod gpu;
 pub mod layers;
-mod loss;
+pub mod learner;
 pub mod model;
-mod optimizer;
+pub mod objective;
 pub mod options;
 mod pretrained_head;
 mod probe;
@@ -25,3 +27,4 @@ mod prune;
 pub mod settings;
 pub mod start;
 pub mod teacher;
+pub mod visible;

@@ -1,15 +1,19 @@
 //! What each of a base's layers does to the task's own texts. One layer is in memory at a time.
 
+use std::sync::Arc;
+
 use anyhow::Result;
-use burn::tensor::Device;
 use toolkit_runtime::kernels::Matrix;
+use toolkit_runtime::kernels::attention::Rotary;
 use toolkit_runtime::kernels::vector::dot;
+use toolkit_runtime::model::architecture::Architecture;
 use toolkit_runtime::model::param::Module;
 
 use crate::base::Base;
+use crate::cpu::ops::attention::Attention;
+use crate::device::TrainDevice;
+use crate::model::inference::{Inference, LayerResult};
 use crate::model::layout::{Layout, Sequence};
-use crate::model::ops::download;
-use crate::model::transformer::{Pass, Transformer};
 
 /// The most tokens of a text that are read.
 const LONGEST: usize = 24;
@@ -22,44 +26,40 @@ pub struct Finding {
 }
 
 /// `texts` are token ids of `base.vocab`.
-pub fn layers(base: &Base, texts: &[Vec<u32>]) -> Result<Vec<Finding>> {
+pub fn layers(base: &Base, texts: &[Vec<u32>], device: &TrainDevice) -> Result<Vec<Finding>> {
     let every: Vec<usize> = (0..base.architecture.layers.len()).collect();
     let arch = base.cut(&every, &base.architecture.output);
-    let device = Device::flex();
-    let load = |layer: Option<usize>| -> Result<Transformer> {
+    let load = |layer: Option<usize>| -> Result<Box<dyn Inference>> {
         let mut params = arch.params();
         params.retain(|param| param.layer == layer && param.module < Module::FinalNorm);
-        Ok(Transformer::new(&arch, base.weights(&arch, &every, params)?, &device))
+        Ok(device.load(&arch, base.weights(&arch, &every, params)?))
     };
     let longest = LONGEST.min(arch.positions / 2);
     let twice: Vec<Vec<u32>> = texts.iter().map(|ids| ids[..ids.len().min(longest)].repeat(2)).collect();
-    let sequences: Vec<_> = twice.iter().map(|ids| Sequence { ids, past: &[], wanted: Vec::new() }).collect();
+    let sequences: Vec<_> =
+        twice.iter().map(|ids| Sequence { ids, past: &[], wanted: (0..ids.len()).collect() }).collect();
 
-    let embedding = load(None)?;
-    let mut pass = Pass::default();
-    let layout = embedding.layout(&sequences, &mut pass);
-    let mut hidden = embedding.embed(&layout);
+    let layout = Layout::new(&sequences, 0);
+    let mut hidden = load(None)?.embed(&layout)?;
     let mut findings = Vec::new();
     for &layer in &every {
-        let model = load(Some(layer))?;
-        let before = download(hidden.clone())?;
-        if let Some(output) = model.layer(layer, hidden.clone(), &layout, &layout.all, &mut pass) {
-            hidden = output;
-        }
-        let after = download(hidden.clone())?;
-        findings.push(Finding {
-            influence: 1.0 - mean_cosine(&before, &after),
-            copying: copying(&model, layer, &layout, &mut pass)?,
-        });
+        let LayerResult { qkv, output } = load(Some(layer))?.layer(layer, &layout, hidden.clone())?;
+        let influence = 1.0 - mean_cosine(&hidden, &output);
+        findings.push(Finding { influence, copying: copying(&arch, layer, &layout, &qkv) });
+        hidden = output;
     }
     Ok(findings)
 }
 
-/// `pass` has been through the layer, and each sequence of `layout` is a text twice over.
-fn copying(model: &Transformer, layer: usize, layout: &Layout, pass: &mut Pass) -> Result<f32> {
-    let attention = model.attention(layer, layout, &layout.all, pass);
-    let qkv = download(pass.cache[layer].clone())?;
-    let mut by_head = vec![0.0; model.architecture.num_attention_heads];
+/// Each sequence of `layout` is a text twice over.
+fn copying(arch: &Architecture, layer: usize, layout: &Layout, qkv: &Matrix) -> f32 {
+    let rotary = |theta: f64| Arc::new(Rotary::new(&arch.frequencies(theta), 0..layout.longest));
+    let attention = Attention {
+        heads: arch.heads(layer),
+        rotary: arch.layers[layer].rope_theta.map(rotary),
+        queries: layout.all.clone(),
+    };
+    let mut by_head = vec![0.0; arch.num_attention_heads];
     let mut positions = 1;
     for group in &layout.all.groups {
         let length = group.keys.len() / 2;
@@ -68,7 +68,7 @@ fn copying(model: &Transformer, layer: usize, layout: &Layout, pass: &mut Pass) 
         }
         positions += length - 1;
     }
-    Ok(by_head.into_iter().fold(0.0, f32::max) / positions as f32)
+    by_head.into_iter().fold(0.0, f32::max) / positions as f32
 }
 
 fn mean_cosine(a: &Matrix, b: &Matrix) -> f32 {

@@ -4,7 +4,6 @@
 use std::collections::BTreeMap;
 
 use anyhow::Result;
-use burn::tensor::Device;
 use ndarray::Axis;
 use toolkit_runtime::digest::Digest;
 use toolkit_runtime::example::Example;
@@ -16,28 +15,30 @@ use toolkit_runtime::model::weights::Weights;
 use toolkit_runtime::row::Row;
 use toolkit_runtime::task::Task;
 
-use crate::loss::scored_positions;
-use crate::model::layout::Sequence;
-use crate::model::ops::download;
-use crate::model::transformer::{Pass, Transformer};
+use crate::device::TrainDevice;
+use crate::model::inference::Inference;
+use crate::model::layout::{Layout, Sequence};
+use crate::objective::scored_positions;
 
 const ROWS_A_LABEL: usize = 16;
 const PASS_TOKENS: usize = 2048;
 /// The logit of a feature that points straight along a class's row.
 const SHARPNESS: f32 = 8.0;
 
-pub fn fill_head(task: &Task, rows: &[Row], arch: &Architecture, weights: Weights) -> Result<Weights> {
-    let model = Transformer::new(arch, weights, &Device::flex());
+pub fn fill_head(
+    task: &Task,
+    rows: &[Row],
+    arch: &Architecture,
+    mut weights: Weights,
+    device: &TrainDevice,
+) -> Result<Weights> {
+    let model = device.load(arch, weights.clone());
     let examples: Vec<Example> =
         sample(rows).into_iter().flat_map(|row| task.examples(row, 0).unwrap_or_default()).collect();
-    let features = features(&model, &examples)?;
+    let features = features(model.as_ref(), arch, &examples)?;
     let targets = features.nrows();
     let head = prototypes(arch, &examples, features);
 
-    let mut weights = Weights::new();
-    for (param, tensor) in model.tensors {
-        weights.insert(param, download(tensor)?);
-    }
     weights.insert(Module::Head.param(), head);
     // Most tags are `O` and most of several labels are absent, which the bias can say from the start.
     let is_skewed = arch.output.loss == Loss::Sigmoid || arch.output.reads == Reads::EachToken;
@@ -50,8 +51,7 @@ pub fn fill_head(task: &Task, rows: &[Row], arch: &Architecture, weights: Weight
 }
 
 /// What the head reads, with one row for each target of the examples.
-fn features(model: &Transformer, examples: &[Example]) -> Result<Matrix> {
-    let arch = &model.architecture;
+fn features(model: &dyn Inference, arch: &Architecture, examples: &[Example]) -> Result<Matrix> {
     let longest = examples.iter().map(|example| example.ids.len()).max().unwrap_or(1);
     let mut features = Matrix::zeros((0, arch.hidden_size));
     for together in examples.chunks((PASS_TOKENS / longest).max(1)) {
@@ -63,7 +63,7 @@ fn features(model: &Transformer, examples: &[Example]) -> Result<Matrix> {
                 wanted: scored_positions(arch, example, 0),
             })
             .collect();
-        let found = download(model.features(&sequences, &mut Pass::default()))?;
+        let found = model.features(&Layout::new(&sequences, 0))?;
         features.append(Axis(0), found.view())?;
     }
     Ok(features)

@@ -3,16 +3,17 @@
 use std::cell::RefCell;
 
 use anyhow::Result;
-use burn::tensor::{Device, Tensor};
+use burn::tensor::Tensor;
 use ndarray::Axis;
 use toolkit_runtime::kernels::Matrix;
 use toolkit_runtime::model::architecture::Architecture;
 use toolkit_runtime::model::param::{Module, ParamId, ParamKind};
 use toolkit_runtime::model::weights::Weights;
 
-use crate::model::layout::Sequence;
-use crate::model::ops::download;
-use crate::model::transformer::{Pass, Transformer};
+use crate::cpu::ops::download;
+use crate::cpu::transformer::{Pass, Transformer};
+use crate::model::forward::{self, Cache};
+use crate::model::layout::{Layout, Sequence};
 
 /// Keeps, in each layer, the `width` neurons that add most to its output on `texts`, which are token ids.
 pub fn prune_mlps(
@@ -34,7 +35,7 @@ fn neuron_activations(
     weights: Weights,
     texts: &[Vec<u32>],
 ) -> Vec<(ParamId, Tensor<2>)> {
-    let model = Transformer::new(arch, weights, &Device::flex());
+    let model = Transformer::new(arch, weights);
     let seen = RefCell::new(Vec::new());
     let observe = |param: ParamId, input: &Tensor<2>| {
         if param.module == Module::Down {
@@ -45,7 +46,10 @@ fn neuron_activations(
         .iter()
         .map(|ids| Sequence { ids, past: &[], wanted: arch.pooled_positions(ids.len()) })
         .collect();
-    let _ = model.features(&sequences, &mut Pass { observer: Some(&observe), ..Pass::default() });
+    let layout = Layout::new(&sequences, 0);
+    let mut pass = Pass::new(&model, &layout);
+    pass.observer = Some(&observe);
+    forward::features(&pass, &mut Cache::new());
     seen.into_inner()
 }
 
@@ -94,8 +98,9 @@ mod tests {
 
     fn logits(arch: &Architecture, weights: Weights, ids: &[u32]) -> Matrix {
         let sequence = Sequence { ids, past: &[], wanted: (0..ids.len()).collect() };
-        let model = Transformer::new(arch, weights, &Device::flex());
-        download(model.logits(&[sequence], &mut Pass::default())).unwrap()
+        let model = Transformer::new(arch, weights);
+        let layout = Layout::new(&[sequence], 0);
+        download(forward::logits(&Pass::new(&model, &layout), &mut Cache::new()).unwrap()).unwrap()
     }
 
     #[test]

@@ -127,11 +127,11 @@ impl Start {
             device,
             architecture,
             opened: self.opened.clone(),
-            start: Box::new(move |arch| self.weights(arch, &layers)),
+            start: Box::new(move |arch| self.weights(arch, &layers, device)),
         }
     }
 
-    fn weights(&self, arch: &Architecture, layers: &[usize]) -> Result<Weights> {
+    fn weights(&self, arch: &Architecture, layers: &[usize], device: &TrainDevice) -> Result<Weights> {
         let base = &self.base.architecture;
         let unpruned = self.base.cut(layers, &self.output);
         let mut weights = self.base.weights(&unpruned, layers, unpruned.params())?;
@@ -146,7 +146,7 @@ impl Start {
             spread_attention(&mut weights, arch, layers.len() - 1);
         }
         if !self.output.generates() && self.output != base.output {
-            return prototypes::fill_head(&self.task, &self.rows, arch, weights);
+            return prototypes::fill_head(&self.task, &self.rows, arch, weights, device);
         }
         if is_cut_decoder {
             // It is sure of itself and wrong. Left so, its first steps flatten what the layers know.

@@ -10,8 +10,7 @@ use toolkit_runtime::prediction::Prediction;
 use toolkit_runtime::row::Row;
 use toolkit_runtime::task::Task;
 
-use crate::model::engine::BurnEngine;
-use crate::model::transformer::Transformer;
+use crate::model::inference::Inference;
 
 /// Softens the teacher's probabilities, so that its second thoughts count.
 const TEMPERATURE: f64 = 1.5;
@@ -20,13 +19,13 @@ const KEPT: usize = 16;
 
 pub struct Teacher {
     pub task: Task,
-    pub model: Transformer,
+    pub model: Box<dyn Inference>,
     pub unlabelled: Vec<String>,
 }
 
 impl Teacher {
     pub fn predict(&self, texts: &[&str]) -> Result<Vec<Prediction>> {
-        self.task.predict(&mut BurnEngine::new(self.model.clone()), texts, DecodeOptions::FIRST)
+        self.task.predict(self.model.engine().as_mut(), texts, DecodeOptions::FIRST)
     }
 
     /// For each column of the teacher's logits, the student's class of the same name.

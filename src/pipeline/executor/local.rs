@@ -7,7 +7,7 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 use rustix::process::{Pid, Signal, kill_process};
 use toolkit_store::interrupt::Deferred;
-use toolkit_train::gpu;
+use toolkit_train::{device, visible};
 
 use super::job::{read_result, write_job};
 use crate::pipeline::runner::Runner;
@@ -24,7 +24,7 @@ struct Running<'a> {
 
 pub fn run(runner: &mut Runner, steps: &[&dyn Step], jobs: usize) -> Result<()> {
     let interrupt = Deferred::begin();
-    let gpus = LazyCell::new(gpu::count);
+    let gpus = LazyCell::new(device::gpu_count);
     let mut waiting = steps.to_vec();
     let mut running: Vec<Running> = Vec::new();
     while !waiting.is_empty() || !running.is_empty() {
@@ -80,7 +80,7 @@ fn start(runner: &Runner, step: &dyn Step, jobs: usize, gpu: Option<usize>) -> R
     command.args(["job", "--threads", &threads.to_string(), "--"]);
     command.arg(write_job(&runner.recipe.source, request, &step.id())?).stdin(Stdio::null());
     if let Some(number) = gpu {
-        command.env(gpu::NUMBER, number.to_string());
+        command.env(visible::NUMBER, number.to_string());
     }
     command.spawn().context("cannot start a job")
 }

@@ -4,7 +4,7 @@ use crate::kernels::vector::{by_rows, exp};
 use crate::kernels::{Matrix, View, row};
 
 /// The spellings are stored in manifests.
-#[derive(Clone, Copy, Debug, PartialEq, strum::Display)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, strum::Display)]
 #[strum(serialize_all = "lowercase")]
 pub enum Activation {
     /// The exact form, with the error function.
@@ -62,7 +62,7 @@ impl Curve for Relu {
     }
 }
 
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Activate {
     pub function: Activation,
     /// A row's first half is activated, and multiplies its second half.

@@ -1,10 +1,7 @@
-//! The transformer's forward pass in burn.
+//! The transformer's forward pass, whatever the device.
 
-pub(crate) mod dropout;
+pub mod dropout;
 pub mod engine;
-pub(crate) mod layout;
-pub(crate) mod ops;
-pub mod transformer;
-
-#[cfg(test)]
-mod native_tests;
+pub mod forward;
+pub mod inference;
+pub mod layout;

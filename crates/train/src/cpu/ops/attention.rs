@@ -2,25 +2,22 @@
 
 use std::sync::Arc;
 
-use burn::tensor::activation::softmax;
-use burn::tensor::{Int, Tensor};
 use ndarray::{Axis, s};
 use rayon::prelude::*;
-use toolkit_runtime::kernels::attention::{Attended, Columns, Heads};
+use toolkit_runtime::kernels::attention::{Attended, Columns, Heads, Rotary};
 use toolkit_runtime::kernels::linear::multiply;
 use toolkit_runtime::kernels::vector::{dot, vectorized};
 use toolkit_runtime::kernels::{Matrix, View, row, rows_mut};
 
-use crate::model::layout::{Angles, Grid, Group, Queries};
-use crate::model::ops::gather::Gather;
-use crate::model::ops::{Operation, upload};
+use crate::cpu::ops::Operation;
+use crate::model::layout::{Group, Queries};
 
 /// Takes every token so far as [tokens, (heads + 2 x key heads) x size]: its queries, keys and values.
 /// Gives [queries, heads x size].
 #[derive(Debug)]
 pub struct Attention {
     pub heads: Heads,
-    pub angles: Option<Arc<Angles>>,
+    pub rotary: Option<Arc<Rotary>>,
     pub queries: Arc<Queries>,
 }
 
@@ -40,8 +37,8 @@ impl Gathered {
 impl Attention {
     #[inline(always)]
     fn rotate(&self, heads: &mut [f32], position: usize, direction: f32) {
-        if let Some(angles) = &self.angles {
-            angles.rotary.rotate(heads, position, direction);
+        if let Some(rotary) = &self.rotary {
+            rotary.rotate(heads, position, direction);
         }
     }
 
@@ -108,61 +105,9 @@ impl Attention {
         }
         Gathered { queries, memory }
     }
-
-    /// `heads` is [sequences, heads, tokens, size].
-    fn rotate_on_device(&self, heads: Tensor<4>, positions: &Tensor<1, Int>) -> Tensor<4> {
-        let Some(angles) = &self.angles else { return heads };
-        let sequences = heads.dims()[0] as i32;
-        let half = self.heads.size / 2;
-        let by_token =
-            |table: Tensor<2>| table.select(0, positions.clone()).reshape([sequences, 1, -1, half as i32]);
-        let [cos, sin] = angles.on(&heads.device()).map(by_token);
-        let a = heads.clone().narrow(3, 0, half);
-        let b = heads.narrow(3, half, half);
-        Tensor::cat(vec![a.clone() * cos.clone() - b.clone() * sin.clone(), b * cos + a * sin], 3)
-    }
-
-    /// [sequences x queries, keys]: 0 where a query sees a key. A padding query sees every key.
-    fn mask(&self, grid: &Grid) -> Matrix {
-        let mut mask = Matrix::zeros((grid.sequences * grid.queries, grid.keys));
-        for (sequence, group) in self.queries.groups.iter().enumerate() {
-            for (query, &position) in group.queries.iter().enumerate() {
-                let mut row = mask.row_mut(sequence * grid.queries + query);
-                row.fill(-1e30);
-                row.slice_mut(s![self.heads.visible(position, group.keys.len())]).fill(0.0);
-            }
-        }
-        mask
-    }
 }
 
 impl Operation for Attention {
-    /// Sequences are spread over a padded grid. The query heads that share a key head are stacked as rows, so
-    /// keys and values are never repeated.
-    fn plain(&self, inputs: &[Tensor<2>]) -> Tensor<2> {
-        let Heads { count, key_count, size, window, .. } = self.heads;
-        let device = inputs[0].device();
-        let grid = self.queries.grid(&device);
-        let sequences = grid.sequences;
-        let spread = |first: usize, heads: usize, rows: &Arc<Gather>| {
-            let columns = rows.take(inputs[0].clone().narrow(1, first * size, heads * size));
-            columns.reshape([sequences as i32, -1, heads as i32, size as i32]).swap_dims(1, 2)
-        };
-        let queries = self.rotate_on_device(spread(0, count, &grid.query_rows), &grid.query_positions);
-        let keys = self.rotate_on_device(spread(count, key_count, &grid.key_rows), &grid.key_positions);
-        let values = spread(count + key_count, key_count, &grid.key_rows);
-
-        let mask = grid.mask(window, || upload(self.mask(grid), &device));
-        let stacked = count / key_count * grid.queries;
-        let scores = queries.reshape([sequences, key_count, stacked, size]).matmul(keys.transpose());
-        let scores =
-            scores.reshape([sequences, count, grid.queries, grid.keys]).mul_scalar(self.heads.scale());
-        let weights = softmax(scores + mask.reshape([sequences, 1, grid.queries, grid.keys]), 3);
-        let mixed = weights.reshape([sequences, key_count, stacked, grid.keys]).matmul(values);
-        let mixed = mixed.reshape([sequences, count, grid.queries, size]).swap_dims(1, 2);
-        grid.outputs.take(mixed.reshape([sequences * grid.queries, self.heads.width()]))
-    }
-
     fn forward(&self, inputs: &[View]) -> Matrix {
         let mut output = Matrix::zeros((self.queries.rows.len(), self.heads.width()));
         let mut rest = output.view_mut();

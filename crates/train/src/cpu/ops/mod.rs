@@ -1,10 +1,8 @@
-//! The operations of the forward pass. Each is written twice: as a composition of burn's operations, which any
-//! device runs and differentiates, and fused for the CPU: the runtime's kernel, with a backward pass.
+//! The CPU's fused operations: each is a kernel of the runtime, with a backward pass for burn's autodiff.
 
 pub mod activation;
 pub mod attention;
 pub mod cross_entropy;
-pub mod gather;
 pub mod linear;
 pub mod norm;
 
@@ -21,17 +19,12 @@ use burn::tensor::{Device, Int, Tensor, TensorData};
 use toolkit_runtime::kernels::{Matrix, View};
 
 pub trait Operation: Debug + Send + Sync + Sized + 'static {
-    fn plain(&self, inputs: &[Tensor<2>]) -> Tensor<2>;
-
     fn forward(&self, inputs: &[View]) -> Matrix;
 
     /// The gradient of each input that is `wanted`, given the output's.
     fn backward(&self, inputs: &[View], gradient: View, wanted: &[bool]) -> Vec<Option<Matrix>>;
 
     fn apply<const N: usize>(self, inputs: [Tensor<2>; N]) -> Tensor<2> {
-        if !is_cpu(&inputs[0].device()) {
-            return self.plain(&inputs);
-        }
         let values = inputs.each_ref().map(|input| on_host(input.clone()));
         let output = from_matrix(self.forward(&values.each_ref().map(view)));
         if !inputs.iter().any(Tensor::is_autodiff) {
@@ -65,10 +58,6 @@ impl<O: Operation, const N: usize> Backward<Flex, N> for Fused<O> {
             }
         }
     }
-}
-
-pub fn is_cpu(device: &Device) -> bool {
-    device.clone().without_autodiff() == Device::flex()
 }
 
 /// The values of a tensor that is on the CPU, without a copy.
@@ -114,5 +103,7 @@ pub fn indices(values: impl IntoIterator<Item = usize>, device: &Device) -> Tens
     Tensor::from_data(TensorData::new(values, [length]), device)
 }
 
+#[cfg(test)]
+mod plain;
 #[cfg(test)]
 mod tests;

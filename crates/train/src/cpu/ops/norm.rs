@@ -1,21 +1,13 @@
 //! Layer norm and RMS norm.
 
-use burn::tensor::Tensor;
 use toolkit_runtime::kernels::norm::{Norm, NormKind};
 use toolkit_runtime::kernels::vector::{by_rows, over_rows, sum, sum_pairs};
 use toolkit_runtime::kernels::{Matrix, View, row};
 
-use crate::model::ops::Operation;
+use crate::cpu::ops::Operation;
 
 /// Takes [rows, width], a weight of [1, width], and perhaps a bias.
 impl Operation for Norm {
-    fn plain(&self, inputs: &[Tensor<2>]) -> Tensor<2> {
-        let input = inputs[0].clone();
-        let centred = if self.kind == NormKind::Layer { input.clone() - input.mean_dim(1) } else { input };
-        let scale = centred.clone().square().mean_dim(1).add_scalar(self.epsilon).sqrt().recip();
-        inputs[2..].iter().fold(centred * scale * inputs[1].clone(), |output, bias| output + bias.clone())
-    }
-
     fn forward(&self, inputs: &[View]) -> Matrix {
         self.normalize(inputs[0], inputs[1], inputs.get(2).copied())
     }

@@ -1,4 +1,3 @@
-use burn::tensor::Device;
 use toolkit_runtime::example::{Example, Target};
 use toolkit_runtime::model::architecture::Architecture;
 use toolkit_runtime::model::output::{Loss, Output, Reads};
@@ -7,11 +6,12 @@ use toolkit_runtime::model::trained::Model;
 use toolkit_runtime::model::weights::Weights;
 use toolkit_runtime::schema::Schema;
 
-use super::Objective;
 use crate::adapters;
-use crate::model::dropout::Dropout;
-use crate::model::ops::download;
-use crate::model::transformer::Transformer;
+use crate::cpu::learner::CpuLearner;
+use crate::cpu::ops::download;
+use crate::learner::{Rates, Setup};
+use crate::model::dropout::masks;
+use crate::objective::Objective;
 use crate::options::TrainSettings;
 use crate::settings::Settings;
 
@@ -38,8 +38,16 @@ fn models() -> Vec<Model> {
     ]
 }
 
-fn on_cpu(arch: &Architecture, weights: Weights) -> Transformer {
-    Transformer::new(arch, weights, &Device::flex())
+fn on_cpu(arch: &Architecture, weights: Weights) -> Setup {
+    Setup {
+        architecture: arch.clone(),
+        trained: weights.keys().map(|param| (*param, Rates { share: 1.0, weight_decay: 0.0 })).collect(),
+        weights,
+        opened: [].into(),
+        objective: Objective { smoothing: 0.1, class_weights: [(1, 2.0)].into(), pass_tokens: ONE_PASS },
+        masks: (!arch.causal).then(|| masks(0.1, arch.hidden_size, 0)),
+        clip: 1.0,
+    }
 }
 
 fn batch(output: &Output, shared: usize) -> Vec<Example> {
@@ -59,20 +67,12 @@ fn batch(output: &Output, shared: usize) -> Vec<Example> {
     vec![example(&[1, 2, 3]), example(&[1, 2, 6, 7, 8, 9, 3]), example(&[9, 8, 7, 6, 3, 5])]
 }
 
-fn step(model: &Transformer, batch: &[Example], pass_tokens: usize) -> Step {
-    let arch = &model.architecture;
-    let dropout =
-        if arch.causal { None } else { Some(Dropout::new(0.1, arch.hidden_size, 0, &model.device)) };
-    let objective = Objective {
-        trained: model.tensors.keys().copied().collect(),
-        smoothing: 0.1,
-        class_weights: [(1, 2.0)].into(),
-        dropout,
-        pass_tokens,
-    };
-    let (loss, gradients) = objective.gradients(model, batch, 0).unwrap();
+fn step(setup: &Setup, batch: &[Example], pass_tokens: usize) -> Step {
+    let mut setup = setup.clone();
+    setup.objective.pass_tokens = pass_tokens;
+    let (loss, gradients) = CpuLearner::new(setup).gradients(batch, 0).unwrap();
     let gradients = gradients.into_iter().map(|(param, gradient)| (param, download(gradient).unwrap()));
-    Step { loss: download(loss).unwrap().sum(), gradients: gradients.collect() }
+    Step { loss, gradients: gradients.collect() }
 }
 
 #[test]
@@ -133,7 +133,7 @@ fn merged_adapters_compute_what_they_did_while_attached() {
     let mut batch = batch(&architecture.output, 2);
     batch[1].ids[4] = architecture.vocab_size as u32 - 1;
 
-    let attached = Transformer { opened: opened.into(), ..on_cpu(&architecture, weights.clone()) };
+    let attached = Setup { opened: opened.into(), ..on_cpu(&architecture, weights.clone()) };
     adapters::merge(&mut weights, &opened).unwrap();
     assert_eq!(weights.len(), architecture.params().len());
     let before = step(&attached, &batch, ONE_PASS).loss;

@@ -2,14 +2,15 @@
 
 use rand::prelude::*;
 use toolkit_runtime::kernels::activation::{Activate, Activation};
-use toolkit_runtime::kernels::attention::Heads;
+use toolkit_runtime::kernels::attention::{Heads, Rotary};
 use toolkit_runtime::kernels::norm::{Norm, NormKind};
 
 use super::attention::Attention;
 use super::cross_entropy::CrossEntropy;
 use super::linear::Linear;
+use super::plain::Plain;
 use super::*;
-use crate::model::layout::{Angles, Layout, Sequence};
+use crate::model::layout::{Layout, Sequence};
 
 fn random(shape: [usize; 2], seed: u64) -> Matrix {
     let mut random = StdRng::seed_from_u64(seed);
@@ -22,7 +23,7 @@ fn close(found: &Matrix, expected: &Matrix) {
     assert!((found - expected).iter().all(|gap| gap.abs() < 2e-5 * largest), "{found}\nagainst\n{expected}");
 }
 
-fn check<O: Operation, const N: usize>(operation: impl Fn() -> O, shapes: [[usize; 2]; N]) {
+fn check<O: Operation + Plain, const N: usize>(operation: impl Fn() -> O, shapes: [[usize; 2]; N]) {
     let device = Device::flex();
     let mut seeds = 0..;
     let inputs = shapes.map(|shape| random(shape, seeds.next().unwrap()));
@@ -53,8 +54,8 @@ fn check<O: Operation, const N: usize>(operation: impl Fn() -> O, shapes: [[usiz
 
 #[test]
 fn linear() {
-    check(|| Linear { matmul_dtype: None }, [[5, 19], [7, 19]]);
-    check(|| Linear { matmul_dtype: None }, [[150, 130], [170, 130], [1, 170]]);
+    check(|| Linear, [[5, 19], [7, 19]]);
+    check(|| Linear, [[150, 130], [170, 130], [1, 170]]);
 }
 
 #[test]
@@ -76,7 +77,7 @@ fn activations() {
 fn cross_entropy() {
     for smoothing in [0.0, 0.1] {
         let targets = || vec![vec![(3, 1.0)], vec![(0, 0.5), (20, 0.2), (7, 2.0)], vec![(1, 1.0)]];
-        check(|| CrossEntropy { targets: targets(), smoothing }, [[4, 21]]);
+        check(|| CrossEntropy { targets: targets(), smoothing }, [[3, 21]]);
     }
 }
 
@@ -86,11 +87,11 @@ fn attention_with_a_shared_start_a_window_and_only_some_queries() {
     let sequences =
         [sequence(&[0; 2], &[], &[]), sequence(&[0; 5], &[0, 1], &[1, 4]), sequence(&[0; 3], &[0, 1], &[2])];
     for (causal, window, rotary) in [(true, None, true), (false, Some(2), true), (false, None, false)] {
-        let layout = Layout::new(&sequences, 0, false);
+        let layout = Layout::new(&sequences, 0);
         for queries in [&layout.all, &layout.wanted] {
-            let angles = || rotary.then(|| Arc::new(Angles::new(&[1.0, 0.3, 0.01], layout.longest)));
+            let rotary = || rotary.then(|| Arc::new(Rotary::new(&[1.0, 0.3, 0.01], 0..layout.longest)));
             let heads = Heads { count: 4, key_count: 2, size: 6, causal, window };
-            check(|| Attention { heads, angles: angles(), queries: queries.clone() }, [[10, 48]]);
+            check(|| Attention { heads, rotary: rotary(), queries: queries.clone() }, [[10, 48]]);
         }
     }
 }

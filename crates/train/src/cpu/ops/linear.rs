@@ -1,30 +1,16 @@
 //! Matrix products.
 
-use burn::tensor::{FloatDType, Tensor};
 use toolkit_runtime::kernels::linear::{linear, product};
 use toolkit_runtime::kernels::vector::over_rows;
 use toolkit_runtime::kernels::{Matrix, View, row};
 
-use crate::model::ops::Operation;
+use crate::cpu::ops::Operation;
 
 /// Takes [rows, inputs], a weight of [outputs, inputs], and perhaps a bias of [1, outputs].
 #[derive(Debug)]
-pub struct Linear {
-    /// The type that a GPU multiplies in, if not f32.
-    pub matmul_dtype: Option<FloatDType>,
-}
+pub struct Linear;
 
 impl Operation for Linear {
-    fn plain(&self, inputs: &[Tensor<2>]) -> Tensor<2> {
-        let input = inputs[0].clone();
-        let weight = inputs[1].clone();
-        let output = match self.matmul_dtype {
-            Some(narrow) => input.cast(narrow).matmul(weight.cast(narrow).transpose()).cast(FloatDType::F32),
-            None => input.matmul(weight.transpose()),
-        };
-        inputs[2..].iter().fold(output, |output, bias| output + bias.clone())
-    }
-
     fn forward(&self, inputs: &[View]) -> Matrix {
         linear(inputs[0], inputs[1], inputs.get(2).copied())
     }

@@ -1,27 +1,12 @@
 //! Activations, alone or as a gate.
 
-use burn::tensor::Tensor;
-use burn::tensor::activation::{gelu, relu, silu};
 use toolkit_runtime::kernels::activation::{Activate, Activation, Curve, Gelu, Relu, Silu, Tanh};
 use toolkit_runtime::kernels::vector::by_rows;
 use toolkit_runtime::kernels::{Matrix, View, row};
 
-use crate::model::ops::Operation;
+use crate::cpu::ops::Operation;
 
 impl Operation for Activate {
-    fn plain(&self, inputs: &[Tensor<2>]) -> Tensor<2> {
-        let width = self.outputs(inputs[0].dims()[1]);
-        let half = |number: usize| inputs[0].clone().narrow(1, number * width, width);
-        let gate = if self.gated { half(0) } else { inputs[0].clone() };
-        let active = match self.function {
-            Activation::Gelu => gelu(gate),
-            Activation::Silu => silu(gate),
-            Activation::Tanh => gate.tanh(),
-            Activation::Relu => relu(gate),
-        };
-        if self.gated { active * half(1) } else { active }
-    }
-
     fn forward(&self, inputs: &[View]) -> Matrix {
         self.activate(inputs[0])
     }

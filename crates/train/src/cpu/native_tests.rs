@@ -8,7 +8,8 @@ use toolkit_runtime::model::config;
 use toolkit_runtime::model::output::{Loss, Output};
 use toolkit_runtime::model::trained::Model;
 
-use crate::model::engine::BurnEngine;
+use crate::cpu::transformer::Transformer;
+use crate::model::inference::Inference;
 
 const DECODERS: [&str; 4] = ["llama", "mistral", "qwen2", "qwen3"];
 const ENCODERS: [&str; 4] = ["bert", "distilbert", "roberta", "modernbert"];
@@ -19,7 +20,7 @@ struct Engines {
     /// For a failure's message.
     name: String,
     native: Native,
-    burn: BurnEngine,
+    burn: Box<dyn Engine>,
 }
 
 impl Engines {
@@ -30,7 +31,7 @@ impl Engines {
             arch.family.model_type, arch.output.reads, arch.causal, arch.tie_word_embeddings
         );
         let native = Native::new(arch.clone(), model.weights.clone());
-        Self { name, native, burn: BurnEngine::on_cpu(model) }
+        Self { name, native, burn: Transformer::new(arch, model.weights).engine() }
     }
 
     /// One window is longer than the sample's local attention, and one has a single token.
