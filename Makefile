@@ -71,7 +71,7 @@ bench-gpu: build
 	scripts/with-vulkan.sh "$(TOOLKIT)" python3 -B bench/gpu_counts.py
 
 bench-card: peers test-gpu bench-gpu
-	scripts/with-vulkan.sh "$(TOOLKIT)" "$(PEERS)/python" -B bench/gpu_race.py $(if $(ROWS),--rows $(ROWS))
+	$(if $(ROWS),scripts/with-vulkan.sh "$(TOOLKIT)") "$(PEERS)/python" -B bench/gpu_race.py $(if $(ROWS),--rows $(ROWS))
 
 gpu-pack: build
 	mkdir -p dist/gpu

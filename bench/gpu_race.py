@@ -15,10 +15,13 @@ import time
 from pathlib import Path
 from typing import Any
 
+import torch
+
 from shared import TOOLKIT
 
 HERE = Path(__file__).parent
 DATA = HERE.parent / "datasets/public/banking77"
+NO_SHADER_CACHE = {"__GL_SHADER_DISK_CACHE": "0", "MESA_SHADER_CACHE_DISABLE": "true"}
 
 
 def output_of(*command: object) -> Any:
@@ -43,7 +46,7 @@ def fewer_rows(work: Path, count: int) -> list[str]:
 def seconds_to_first_step(command: list[object], trace: Path) -> float:
     """From the start of the process until a step's result has been read, every kernel of it compiled."""
     began = time.perf_counter()
-    environment = os.environ | {"TOOLKIT_GPU_TRACE": str(trace)}
+    environment = os.environ | {"TOOLKIT_GPU_TRACE": str(trace)} | NO_SHADER_CACHE
     with subprocess.Popen([str(word) for word in command], env=environment, stdout=subprocess.DEVNULL) as run:
         while not (trace.exists() and "\nread\n" in trace.read_text().partition("step_ends")[2]):
             assert run.poll() is None, "training ended without a step"
@@ -62,16 +65,19 @@ def race(head: str, work: Path, flags: list[str]) -> str:
         settings = [f"--set=models.{name}.train.{each}" for each in ["device=gpu", setting]]
         return [TOOLKIT, "phase", phase, *options, *settings]
 
-    # This fetches the base, so that no time below counts a download.
-    output_of(*ours("prepare", "seed=0"))
+    steps = {step["phase"]: Path(step["path"]) for step in output_of(*ours("evaluate", "seed=0"))["steps"]}
     # A checkpoint after each step makes the first one's result be read at once.
-    first_step = seconds_to_first_step(ours("train", "checkpoint_seconds=0"), work / f"{head}.trace")
-    steps = {step["phase"]: Path(step["path"]) for step in output_of(*ours("evaluate", "seed=1"))["steps"]}
+    first_step = seconds_to_first_step(
+        [*ours("train", "checkpoint_seconds=0"), "--force"], work / f"{head}.trace"
+    )
     seconds = json.loads((steps["train"] / "history.json").read_text())["seconds"][0]
     report = json.loads((steps["train"] / "report.json").read_text())
     metrics = json.loads((steps["evaluate"] / "metrics.json").read_text())
     accuracy = next(found for title, found in metrics.items() if title.startswith("test"))["accuracy"]
-    peer = output_of(sys.executable, HERE / "peer_training.py", head, steps["prepare"], work / head, "--gpu")
+    peer_flags = ["--gpu", "--trimmed", steps["train"] / "model"] if head == "generate" else ["--gpu"]
+    peer = output_of(
+        sys.executable, HERE / "peer_training.py", head, steps["prepare"], work / head, *peer_flags
+    )
     cells = [
         head,
         f"{report['device']} in {report['precision']}, {peer['device']}",
@@ -83,10 +89,20 @@ def race(head: str, work: Path, flags: list[str]) -> str:
     return f"| {' | '.join(cells)} |"
 
 
+def require_cards() -> None:
+    gpu = next(check for check in output_of(TOOLKIT, "doctor", "--json")["checks"] if check["name"] == "gpu")
+    if not gpu["ok"]:
+        sys.exit(gpu["detail"])
+    if not torch.cuda.is_available():
+        sys.exit("PyTorch finds no CUDA device")
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--rows", type=int)
     options = parser.parse_args()
+    if not options.rows:
+        require_cards()
     with tempfile.TemporaryDirectory() as scratch:
         work = Path(scratch)
         flags = fewer_rows(work, options.rows) if options.rows else []

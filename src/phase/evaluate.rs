@@ -8,12 +8,12 @@ use serde_json::json;
 use toolkit_runtime::choices::{Decoding, PromptFormat};
 use toolkit_runtime::decode::options::DecodeOptions;
 use toolkit_runtime::engine::Engine;
-use toolkit_runtime::error::bad_input;
+use toolkit_runtime::error::{bad_input, contain_panic};
 use toolkit_runtime::prediction::Prediction;
 use toolkit_runtime::score::metrics::{self, Gold};
 use toolkit_runtime::task::Task;
 use toolkit_store::{atomic, log};
-use toolkit_train::device::TrainDevice;
+use toolkit_train::device::{self, TrainDevice};
 use toolkit_train::options::DeviceChoice;
 
 use super::prepare::{self, HeldOut};
@@ -96,19 +96,40 @@ impl Evaluate {
         Phase::Prepare.of(&self.task)
     }
 
-    /// A job that was given no GPU, as on Slurm by default, evaluates on its CPU.
-    fn open_device(&self) -> TrainDevice {
-        match TrainDevice::gpu(self.device) {
-            Ok(Some(gpu)) => {
-                log::info(format_args!("{}: on {}", self.id(), gpu.name));
-                gpu
-            }
-            Ok(None) => TrainDevice::cpu(),
-            Err(error) => {
-                log::warn(format_args!("{}: on the CPU, because {error:#}", self.id()));
-                TrainDevice::cpu()
+    /// `None` for a job that was given no GPU, as on Slurm by default. A software adapter stands in only for itself.
+    fn gpu(&self, context: &Context) -> Result<Option<TrainDevice>> {
+        let trained: train::Report = context.read(&Phase::Train.of(&self.name), train::REPORT)?;
+        Ok(TrainDevice::gpu(self.device)?.filter(|gpu| gpu.name == trained.device || device::gpu_count() > 0))
+    }
+
+    fn score(&self, context: &Context, job: &Job, device: &TrainDevice) -> Result<()> {
+        let (model, task) = train::load(context, &self.name, self.abstain)?;
+        let mut engine = device.load(&model.architecture, model.weights).engine();
+        let mut scores = BTreeMap::new();
+        let mut tables = String::new();
+        for set in self.sets() {
+            let gold: Gold = context.read(&self.prepared(), set.file())?;
+            for (number, options) in task.head.variants(self.decoding).into_iter().enumerate() {
+                let variant = task.head.variant(options);
+                let title = measure::title(set.name(), variant);
+                let label = format!("{}: {title}", self.id());
+                let predictions = predict(&task, engine.as_mut(), &gold, options, &label)?;
+                let metrics = gold.score(&predictions);
+                log::info(format_args!("{label}: {metrics}"));
+                tables += &format!("{title}: {metrics}\n\n{}\n", table::render(&metrics.per_label_rows()));
+                atomic::write(
+                    &job.folder.join(answers_file(set, variant)),
+                    serde_json::to_vec(&predictions)?,
+                )?;
+                if number == 0 {
+                    let file = format!("wrong.{}.jsonl", set.name());
+                    atomic::write(&job.folder.join(file), wrong_lines(&gold, &predictions))?;
+                }
+                scores.insert(title, metrics);
             }
         }
+        atomic::write(&job.folder.join("metrics.txt"), tables)?;
+        atomic::write_json(&job.folder.join("metrics.json"), &scores)
     }
 
     fn sets(&self) -> Vec<HeldOut> {
@@ -144,7 +165,7 @@ impl Step for Evaluate {
     }
 
     fn demands(&self) -> Demands {
-        Demands { gpu: self.device != DeviceChoice::Cpu, alone: false, shares_threads: true }
+        Demands { shares_threads: true, ..Demands::default() }
     }
 
     fn inputs(&self, context: &Context) -> Result<Inputs> {
@@ -168,32 +189,18 @@ impl Step for Evaluate {
     }
 
     fn run(&self, context: &Context, job: &Job) -> Result<()> {
-        let (model, task) = train::load(context, &self.name, self.abstain)?;
-        let mut engine = self.open_device().load(&model.architecture, model.weights).engine();
-        let mut scores = BTreeMap::new();
-        let mut tables = String::new();
-        for set in self.sets() {
-            let gold: Gold = context.read(&self.prepared(), set.file())?;
-            for (number, options) in task.head.variants(self.decoding).into_iter().enumerate() {
-                let variant = task.head.variant(options);
-                let title = measure::title(set.name(), variant);
-                let label = format!("{}: {title}", self.id());
-                let predictions = predict(&task, engine.as_mut(), &gold, options, &label)?;
-                let metrics = gold.score(&predictions);
-                log::info(format_args!("{label}: {metrics}"));
-                tables += &format!("{title}: {metrics}\n\n{}\n", table::render(&metrics.per_label_rows()));
-                atomic::write(
-                    &job.folder.join(answers_file(set, variant)),
-                    serde_json::to_vec(&predictions)?,
-                )?;
-                if number == 0 {
-                    let file = format!("wrong.{}.jsonl", set.name());
-                    atomic::write(&job.folder.join(file), wrong_lines(&gold, &predictions))?;
-                }
-                scores.insert(title, metrics);
+        let on_gpu = || {
+            let Some(gpu) = self.gpu(context)? else { return Ok(false) };
+            log::info(format_args!("{}: on {}", self.id(), gpu.name));
+            self.score(context, job, &gpu).map(|()| true)
+        };
+        match contain_panic(on_gpu) {
+            Ok(true) => return Ok(()),
+            Ok(false) => {}
+            Err(error) => {
+                log::warn(format_args!("{}: on the CPU, because {:#}", self.id(), device::classify(error)))
             }
         }
-        atomic::write(&job.folder.join("metrics.txt"), tables)?;
-        atomic::write_json(&job.folder.join("metrics.json"), &scores)
+        self.score(context, job, &TrainDevice::cpu())
     }
 }

@@ -73,7 +73,7 @@ pub struct Train<'a> {
 
 #[derive(Serialize, Deserialize)]
 pub struct Report {
-    device: String,
+    pub device: String,
     precision: Precision,
     settings: Value,
     teacher: Option<String>,

@@ -27,6 +27,7 @@ use crate::learner::{Rates, Setup};
 use crate::model::dropout;
 use crate::model::inference::Inference;
 use crate::objective::Objective;
+use crate::options::Precision;
 use crate::settings::Settings;
 use crate::teacher::Teacher;
 
@@ -81,7 +82,13 @@ impl Training<'_> {
             for (step, batch) in batches.iter().cycle().take(steps).enumerate() {
                 learner.step(batch, step, self.settings.rate_at(step, steps))?;
             }
-            learner.loss(if held_out.is_empty() { &batches[0] } else { &held_out })
+            let loss = learner.loss(if held_out.is_empty() { &batches[0] } else { &held_out })?;
+            // In f32, a loss that is not finite speaks against the cut itself.
+            if loss.is_finite() || limits.precision == Precision::F32 {
+                Ok(loss)
+            } else {
+                Err(Diverged.into())
+            }
         };
         let (loss, _) = self.with_fallbacks(attempt)?;
         Ok(loss)

@@ -8,6 +8,7 @@ use std::path::Path;
 use anyhow::Result;
 use toolkit_runtime::error::bad_input;
 use toolkit_runtime::files::env;
+use toolkit_store::folder_names;
 
 /// The variable that says which of the visible GPUs to take, from 0.
 pub const NUMBER: &str = "TOOLKIT_GPU";
@@ -23,9 +24,13 @@ pub fn all_hidden() -> bool {
     list().is_some_and(|list| ["", "-1", "NoDevFiles"].contains(&list.trim()))
 }
 
+pub fn has_nvidia_driver() -> bool {
+    Path::new("/dev/nvidiactl").exists()
+}
+
 /// Whether the machine has an NVIDIA card that this process may use, whatever Vulkan finds.
 pub fn has_nvidia_card() -> bool {
-    !all_hidden() && (list().is_some() || Path::new("/dev/nvidiactl").exists())
+    !all_hidden() && (list().is_some() || has_nvidia_driver())
 }
 
 /// The visible ones among the cards at these PCI addresses.
@@ -44,9 +49,16 @@ pub fn chosen(count: usize) -> Result<usize> {
     })
 }
 
-/// From NVIDIA's driver.
+/// From NVIDIA's driver. Vulkan gives no address for a card at the bus's first place, which is then known only if it
+/// is the one card.
 fn uuid(address: &str) -> Option<String> {
-    let information = fs::read_to_string(format!("/proc/driver/nvidia/gpus/{address}/information")).ok()?;
+    let folder = Path::new("/proc/driver/nvidia/gpus");
+    let all = folder_names(folder);
+    let address = match &all[..] {
+        [only] if address.is_empty() => only,
+        _ => address,
+    };
+    let information = fs::read_to_string(folder.join(address).join("information")).ok()?;
     Some(information.lines().find_map(|line| line.strip_prefix("GPU UUID:"))?.trim().into())
 }
 

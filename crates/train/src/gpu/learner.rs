@@ -18,7 +18,7 @@ use crate::gpu::tables::Extras;
 use crate::gpu::trace::{self, Event};
 use crate::gpu::transformer::Transformer;
 use crate::learner::{Learner, LossScale, Rates, Setup, Slot, StepResult};
-use crate::model::forward::{self, Cache};
+use crate::model::forward::{self, BATCH_TOKENS, Cache};
 use crate::model::inference::Inference;
 use crate::objective::{MicroBatch, Objective, total_weight};
 
@@ -87,7 +87,11 @@ impl GpuLearner {
         let member = |(param, rates)| Some(Member { param, weight: weights.remove(&param)?, rates });
         let members = trained.into_iter().filter_map(member).collect();
         let mut learner = Self {
-            model: Transformer { opened, ..Transformer::new(queue, &architecture, weights, multiplier) },
+            model: Transformer {
+                opened,
+                batch_tokens: objective.pass_tokens.min(BATCH_TOKENS),
+                ..Transformer::new(queue, &architecture, weights, multiplier)
+            },
             objective,
             masks: masks.map(|masks| queue.upload(masks)),
             clip,

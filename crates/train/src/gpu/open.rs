@@ -13,6 +13,7 @@ use crate::gpu::kernels::attention::TEAM;
 use crate::gpu::trace;
 use crate::visible;
 
+const NVIDIA: u32 = 0x10de;
 const ON_METAL: bool = cfg!(all(feature = "metal", target_os = "macos"));
 
 /// An adapter can be opened only once in a process.
@@ -83,15 +84,22 @@ fn cards(software: bool) -> Vec<Card> {
         }
     }
     let adapters = adapters();
-    let of_type = |wanted: DeviceType| adapters.iter().filter(move |info| info.device_type == wanted);
+    // Beside an NVIDIA card, another maker's would be taken for it in silence, and be counted among CUDA's numbers.
+    let counts = |info: &wgpu::AdapterInfo| {
+        info.vendor == NVIDIA || info.device_type == DeviceType::Cpu || !visible::has_nvidia_driver()
+    };
+    let of_type = |wanted: DeviceType| -> Vec<(&str, usize)> {
+        let numbered = adapters.iter().filter(|info| info.device_type == wanted).zip(0..);
+        numbered
+            .filter(|(info, _)| counts(info))
+            .map(|(info, number)| (info.device_pci_bus_id.as_str(), number))
+            .collect()
+    };
     let mut types = vec![DeviceType::DiscreteGpu, DeviceType::IntegratedGpu, DeviceType::VirtualGpu];
     types.extend(software.then_some(DeviceType::Cpu));
-    let Some(best) = types.into_iter().find(|wanted| of_type(*wanted).next().is_some()) else {
-        return Vec::new();
-    };
+    let Some(best) = types.into_iter().find(|wanted| !of_type(*wanted).is_empty()) else { return Vec::new() };
 
-    let mut found: Vec<(&str, usize)> =
-        of_type(best).map(|info| info.device_pci_bus_id.as_str()).zip(0..).collect();
+    let mut found = of_type(best);
     found.sort();
     // A card with two drivers is listed twice.
     found.dedup_by(|(a, _), (b, _)| a == b && !a.is_empty());

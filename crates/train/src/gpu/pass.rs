@@ -41,6 +41,10 @@ impl Network for Transformer {
         &self.architecture
     }
 
+    fn batch_tokens(&self) -> usize {
+        self.batch_tokens
+    }
+
     fn pass<'a>(&'a self, layout: &'a Layout) -> impl Operations<Tensor = Tensor> {
         Pass::new(self, layout, Extras::default())
     }

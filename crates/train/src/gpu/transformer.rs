@@ -9,6 +9,7 @@ use toolkit_runtime::model::weights::Weights;
 
 use crate::gpu::buffer::{Buffer, Queue};
 use crate::gpu::kernels::product::Multiplier;
+use crate::model::forward::BATCH_TOKENS;
 
 #[derive(Clone)]
 pub struct Transformer {
@@ -18,6 +19,8 @@ pub struct Transformer {
     pub buffers: BTreeMap<ParamId, Buffer>,
     /// With a `ParamKind::Opening`, the tables lack their last rows: those are these tokens' rows plus the opening.
     pub opened: Arc<[usize]>,
+    /// Lower in a run whose memory has run out.
+    pub batch_tokens: usize,
 }
 
 impl Transformer {
@@ -28,6 +31,7 @@ impl Transformer {
             architecture: architecture.clone(),
             buffers: weights.into_iter().map(|(param, matrix)| (param, queue.upload(matrix))).collect(),
             opened: Arc::default(),
+            batch_tokens: BATCH_TOKENS,
         }
     }
 }

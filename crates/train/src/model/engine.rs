@@ -45,7 +45,7 @@ fn logits<N: Network>(model: &N, layout: &Layout, cache: &mut Cache<N::Tensor>) 
 
 impl<N: Network> Engine for BatchEngine<N> {
     fn batch_tokens(&self) -> usize {
-        2048
+        self.model.batch_tokens()
     }
 
     fn begin(&mut self, start: &[u32]) -> Result<()> {

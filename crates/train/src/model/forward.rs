@@ -11,11 +11,18 @@ use toolkit_runtime::model::param::{Module, ParamId};
 use crate::model::dropout::Site;
 use crate::model::layout::Layout;
 
+pub const BATCH_TOKENS: usize = 2048;
+
 /// A transformer whose weights are on a device.
 pub trait Network: Clone + Send + Sync + 'static {
     type Tensor: Clone + Send;
 
     fn architecture(&self) -> &Architecture;
+
+    /// How many tokens an engine runs side by side.
+    fn batch_tokens(&self) -> usize {
+        BATCH_TOKENS
+    }
 
     /// A pass without dropout or gradients.
     fn pass<'a>(&'a self, layout: &'a Layout) -> impl Operations<Tensor = Self::Tensor>;
