@@ -14,7 +14,7 @@ FLAGS = --release --locked $(FEATURES)
 RUNTIME_ALONE = --locked -p toolkit-runtime --no-default-features
 
 .PHONY: run test test-gpu test-slurm test-runtime build install lint interop peers quality bench bench-scaling \
-	bench-gpu bench-card gpu-pack dist schemas setup
+	bench-pairs bench-gpu bench-card gpu-pack dist schemas setup
 
 # These are for other machines too, or need a GPU.
 test-gpu bench-gpu bench-card gpu-pack dist: GPU = 1
@@ -63,6 +63,9 @@ quality: build
 
 bench: peers
 	"$(PEERS)/python" -B bench/run.py $(or $(ENCODER),banking-auto) $(or $(HEADS),generate label)
+
+bench-pairs: peers
+	"$(PEERS)/python" -B bench/pairs.py
 
 bench-scaling: build
 	python3 -B bench/scaling.py

@@ -4,6 +4,7 @@ use std::path::Path;
 
 use anyhow::Result;
 use toolkit_runtime::error::Exit;
+use toolkit_runtime::text::pieces::without_marks;
 
 use crate::phase;
 use crate::pipeline::Request;
@@ -28,7 +29,12 @@ impl Predictor {
 
     /// The object that `toolkit predict` prints for this text.
     pub fn predict(&mut self, text: &str) -> Result<serde_json::Value> {
-        self.0.predict_json(text, 0)
+        self.0.predict_json(&without_marks(text), 0)
+    }
+
+    /// The same for a model that was trained on several text columns: each column's name, and its text.
+    pub fn predict_texts(&mut self, texts: &[(&str, &str)]) -> Result<serde_json::Value> {
+        self.0.predict_json(&self.0.joined(texts)?, 0)
     }
 }
 

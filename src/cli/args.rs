@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use clap::{Args, Parser, Subcommand, ValueEnum};
 
-use super::read_args::ReadArgs;
+use super::read_args::{ReadArgs, TaskArgs};
 use crate::phase::USUAL_CONCURRENCY;
 use crate::pipeline::Phase;
 
@@ -58,8 +58,24 @@ pub enum Command {
         /// Write a recipe that is fitted to this file, in place of the example
         #[arg(long, value_name = "FILE")]
         data: Option<PathBuf>,
+        /// The rows that make every choice [default: a tenth of the data]
+        #[arg(long, value_name = "FILE", requires = "data")]
+        validation: Option<PathBuf>,
+        /// The rows that gates are judged on
+        #[arg(long, value_name = "FILE", requires = "data")]
+        test: Option<PathBuf>,
         #[command(flatten)]
-        read: ReadArgs,
+        read: TaskArgs,
+    },
+    /// Show how a labelled file is read: its columns, its labels and its first rows
+    Inspect {
+        /// A file or a folder of rows
+        file: PathBuf,
+        /// Print every row as it is read, one JSON line for each
+        #[arg(long)]
+        rows: bool,
+        #[command(flatten)]
+        read: TaskArgs,
     },
     /// Run every phase, or one, after whatever stale steps it needs
     Phase {

@@ -117,7 +117,7 @@ fn flipped_rows(gold: &Gold, a: &Side, b: &Side) -> Vec<Value> {
         };
         flipped.push(json!({
             "line": row.line,
-            "text": row.text,
+            "text": row.shown_text(),
             "winner": winner,
             "expected": row.answer.to_json(&row.text),
             "a": a.predictions[index].to_json(&row.text),

@@ -10,7 +10,7 @@ use toolkit_store::{atomic, log};
 
 use super::args::Options;
 use super::output::present;
-use crate::recipe::generate_recipe;
+use crate::recipe::{DataFiles, generate_recipe};
 
 macro_rules! embedded {
     ($($path:literal),+) => { [$(($path, include_str!(concat!("../../", $path)))),+] };
@@ -30,7 +30,12 @@ struct NewFile {
     content: String,
 }
 
-pub fn run(options: &Options, dir: &Path, data: Option<&Path>, read_options: &ReadOptions) -> Result<()> {
+pub fn run(
+    options: &Options,
+    dir: &Path,
+    data: Option<&DataFiles>,
+    read_options: &ReadOptions,
+) -> Result<()> {
     let (default_recipe, _) = EXAMPLE[0];
     let recipe_is_named = options.recipe != Path::new(default_recipe);
     let files = match data {

@@ -4,6 +4,7 @@ mod args;
 mod compare;
 mod doctor;
 mod init;
+mod inspect;
 mod output;
 mod predict;
 mod profile;
@@ -24,6 +25,7 @@ use toolkit_runtime::error::{Exit, contain_panic, describe};
 use toolkit_store::log;
 
 use crate::phase;
+use crate::recipe::DataFiles;
 use crate::runtime::worker;
 use args::{Cli, Command};
 
@@ -48,7 +50,11 @@ fn dispatch(Cli { command, options }: Cli) -> Result<Exit> {
         }
         Command::Score { reference, file, read } => predict::score(&options, &reference, &file, read.into())?,
         Command::Status { scope } => steps::status(&options, &scope)?,
-        Command::Init { dir, data, read } => init::run(&options, &dir, data.as_deref(), &read.into())?,
+        Command::Init { dir, data, validation, test, read } => {
+            let data = data.map(|train| DataFiles { train, validation, test });
+            init::run(&options, &dir, data.as_ref(), &read.into())?
+        }
+        Command::Inspect { file, rows, read } => inspect::run(&options, &file, rows, &read.into())?,
         Command::List => staged::list(&options)?,
         Command::Show { reference } => staged::show(&options, &reference)?,
         Command::Compare { a, b, file, read } => {

@@ -78,7 +78,7 @@ pub fn recipe_texts(options: &Options, bundle: &Bundle) -> Result<Vec<String>> {
 
 fn file_texts(bundle: &Bundle, file: &Path) -> Result<Vec<String>> {
     let read_options = ReadOptions::default().like(&bundle.manifest.columns);
-    read_options.unlabelled(file)?.map(|row| row.text).collect()
+    read_options.texts(file)
 }
 
 fn table_row(level: &Level) -> Vec<String> {

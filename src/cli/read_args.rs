@@ -5,25 +5,28 @@ use std::str::FromStr;
 use clap::Args;
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use strum::VariantNames;
-use toolkit_data::{FileFormat, ReadOptions};
-use toolkit_runtime::columns::Offsets;
+use toolkit_data::{ColumnNames, FileFormat, ReadOptions};
+use toolkit_runtime::columns::{Kind, Offsets};
 
 #[derive(Args)]
 #[command(next_help_heading = "Reading the file")]
 pub struct ReadArgs {
-    /// The column of the text
+    /// The column of the text; repeat it to read several
     #[arg(long, value_name = "COLUMN")]
-    text: Option<String>,
-    /// The column of the answer
+    text: Vec<String>,
+    /// How the text is made of columns, such as "{subject}\n{body}"
+    #[arg(long, value_name = "TEXT")]
+    template: Option<String>,
+    /// The column of the answer; repeat it for columns of 0 and 1
     #[arg(long, value_name = "COLUMN")]
-    label: Option<String>,
+    label: Vec<String>,
     /// Columns that each hold one field
     #[arg(long, value_name = "COLUMN,...", value_delimiter = ',')]
     fields: Option<Vec<String>>,
-    /// What parts several labels in one cell
+    /// What parts several labels in one cell, or `none`
     #[arg(long, value_name = "TEXT")]
     label_separator: Option<String>,
-    /// The names of tags that are given as numbers
+    /// The names of tags that are given as numbers, or of the places in a list of 0 and 1
     #[arg(long, value_name = "TAG,...", value_delimiter = ',')]
     tags: Option<Vec<String>>,
     /// What spans' offsets count
@@ -41,16 +44,37 @@ pub struct ReadArgs {
     /// Whether a table's cells can be quoted
     #[arg(long, value_name = "BOOL")]
     quotes: Option<bool>,
+    /// Whether a table starts with its columns' names; without, they are 1, 2 and so on
+    #[arg(long, value_name = "BOOL")]
+    header: Option<bool>,
     /// The sheet of a workbook
     #[arg(long, value_name = "NAME")]
     sheet: Option<String>,
 }
 
+/// For the commands that have no task yet.
+#[derive(Args)]
+pub struct TaskArgs {
+    /// The kind of task, where the file could be read as either
+    #[arg(long, value_parser = variant_parser::<Kind>())]
+    kind: Option<Kind>,
+    #[command(flatten)]
+    read: ReadArgs,
+}
+
+impl From<TaskArgs> for ReadOptions {
+    fn from(args: TaskArgs) -> Self {
+        Self { kind: args.kind, ..args.read.into() }
+    }
+}
+
 impl From<ReadArgs> for ReadOptions {
     fn from(args: ReadArgs) -> Self {
         Self {
-            text: args.text,
-            label: args.label,
+            text: ColumnNames::of(args.text),
+            // A shell does not turn these into a line break and a tab, as a recipe does.
+            template: args.template.map(|template| template.replace("\\n", "\n").replace("\\t", "\t")),
+            label: ColumnNames::of(args.label),
             fields: args.fields,
             label_separator: args.label_separator,
             tags: args.tags,
@@ -59,6 +83,7 @@ impl From<ReadArgs> for ReadOptions {
             encoding: args.encoding,
             separator: args.separator,
             quotes: args.quotes,
+            header: args.header,
             sheet: args.sheet,
             ..Self::default()
         }

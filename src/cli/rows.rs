@@ -3,11 +3,13 @@
 use std::path::Path;
 
 use anyhow::{Context, Result};
-use toolkit_data::{Labelled, ReadOptions};
+use toolkit_data::ReadOptions;
 use toolkit_runtime::error::bad_input;
 use toolkit_runtime::prediction::Prediction;
+use toolkit_runtime::row::Answer;
 use toolkit_runtime::schema::Schema;
 use toolkit_runtime::score::metrics::Gold;
+use toolkit_store::hub::DataFile;
 use toolkit_store::log;
 
 use super::args::Options;
@@ -18,21 +20,26 @@ use crate::{phase, runtime};
 /// A labelled file, read as the bundle's own task was.
 pub fn file_rows(bundle: &Bundle, file: &Path, read_options: ReadOptions) -> Result<Gold> {
     let columns = &bundle.manifest.columns;
-    let read_options = ReadOptions { kind: Some(columns.kind), ..read_options }.like(columns);
-    let mut split = read_options.labelled(&[file.into()])?;
-    if matches!(bundle.manifest.head.schema(), Schema::Label { .. }) && split.lists_at_most_one() {
-        split.take_single_labels();
+    let schema = bundle.manifest.head.schema();
+    let known_labels = schema.names().into_iter().map(str::to_owned).collect();
+    let read_options = ReadOptions { kind: Some(columns.kind), known_labels, ..read_options }.like(columns);
+    let mut split = read_options.read_file(&DataFile::fetch_if_named(file)?)?.splits.remove(0);
+    match schema {
+        Schema::Label { .. } => split.take_single_labels(),
+        // A small file may happen to have one label in each row.
+        Schema::Labels { .. } => {
+            for row in &mut split.rows {
+                if let Answer::Label(label) = &mut row.answer {
+                    row.answer = Answer::Labels(vec![std::mem::take(label)]);
+                }
+            }
+        }
+        Schema::Fields { .. } => {}
     }
-    let Labelled { rows, set_aside, .. } = split;
-    if let Some(first) = set_aside.first() {
-        log::warn(format_args!(
-            "{}: {} rows set aside; line {} because {}",
-            file.display(),
-            set_aside.len(),
-            first.line,
-            first.reason
-        ));
+    if let Some(set_aside) = split.describe_set_aside() {
+        log::warn(format_args!("{}: {set_aside}", file.display()));
     }
+    let rows = split.rows;
     if rows.is_empty() {
         return Err(bad_input(format!("{} has no row with a label", file.display()), "label some rows"));
     }

@@ -57,7 +57,7 @@ impl Difference {
         Self {
             line: row.line.clone(),
             first_difference: trained.chars().zip(exported.chars()).take_while(|(a, b)| a == b).count(),
-            text: Some(prefix(&row.text, CHARACTERS_KEPT)),
+            text: Some(prefix(&row.shown_text(), CHARACTERS_KEPT)),
             trained: Some(prefix(trained, CHARACTERS_KEPT)),
             exported: Some(prefix(exported, CHARACTERS_KEPT)),
         }

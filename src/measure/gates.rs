@@ -28,7 +28,7 @@ pub struct GateResult {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub p: Option<f64>,
     pub passed: bool,
-    /// In the performance lane, a gate on drift is told of but stops nothing.
+    /// It is told of but stops nothing: a gate on drift in the performance lane, or a default that the recipe overrides.
     #[serde(default)]
     pub advisory: bool,
 }
@@ -90,6 +90,40 @@ pub fn judge(written: &Gates, quality: &Quality, benchmark: &Benchmark) -> Vec<G
     results.extend(quality.gated().map(|scored| judge_drop(written, scored)));
     results.extend(judge_benchmark(written, benchmark));
     results
+}
+
+/// The default gates that stop a useless model, each with what is to be said of it. Only those that fail are given.
+/// A recipe with its own gate on the main metric has said what is good enough, so there they only advise.
+pub fn judge_usefulness(written: &Gates, quality: &Quality) -> Vec<(GateResult, String)> {
+    let first = &quality.first.metrics;
+    let main = if first.accuracy.is_some() { Metric::Accuracy } else { Metric::MicroF1 };
+    let advisory = written.contains_key(&main);
+    let mut failed = Vec::new();
+    let majority = first.majority;
+    if let Some(scored) =
+        quality.gated().find(|scored| !scored.get(main).is_some_and(|value| value > majority))
+    {
+        let value = scored.get(main);
+        let result = GateResult::new(main, scored.format, value, Limit { min: Some(majority), max: None });
+        let advice = format!(
+            "{main} is {:.4}, no better than the {majority:.4} of always giving the most common answer \
+                 (`toolkit inspect` shows what is learnt from; a gate of your own, such as {main} = {{ min = 0 }}, \
+                 overrides this)",
+            value.unwrap_or(f64::NAN)
+        );
+        failed.push((GateResult { passed: false, advisory, ..result }, advice));
+    }
+    let Metrics { rows, overlap, .. } = *first;
+    let result =
+        GateResult::new(Metric::Overlap, None, Some(overlap as f64), Limit::at_most((rows / 2) as f64));
+    if !result.passed && !written.contains_key(&Metric::Overlap) {
+        let advice = format!(
+            "{overlap} of the {rows} rows that it is judged on also stand in training, so its scores say little \
+             (a gate of your own, such as overlap = {{ max = {rows} }}, overrides this)"
+        );
+        failed.push((GateResult { advisory, ..result }, advice));
+    }
+    failed
 }
 
 /// Short, unless rounding would put the value on the other side of its limit.

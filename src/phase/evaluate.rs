@@ -68,7 +68,7 @@ pub fn wrong_lines(gold: &Gold, predictions: &[Prediction]) -> String {
     for (row, prediction) in wrong {
         let line = json!({
             "line": row.line,
-            "text": row.text,
+            "text": row.shown_text(),
             "expected": row.answer.to_json(&row.text),
             "given": prediction.to_json(&row.text),
             "confidence": prediction.confidence,

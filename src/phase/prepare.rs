@@ -1,24 +1,25 @@
 //! `prepare`: a task's files to typed rows in three splits, and a report of what they hold.
 
 use std::collections::BTreeMap;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use anyhow::Result;
 use serde::{Deserialize, Serialize};
-use toolkit_data::{Labelled, ReadOptions, Summary, limits};
-use toolkit_runtime::columns::{Columns, Kind};
+use toolkit_data::{Dataset, ReadOptions, Summary, limits};
+use toolkit_runtime::columns::Columns;
 use toolkit_runtime::digest::Digest;
 use toolkit_runtime::error::bad_input;
 use toolkit_runtime::model::output::Reads;
-use toolkit_runtime::row::{Answer, Row, SetAside, lines};
+use toolkit_runtime::row::{Answer, Row, SetAside};
 use toolkit_runtime::schema::Schema;
 use toolkit_runtime::score::metrics::Gold;
 use toolkit_store::{atomic, log};
 
+use super::pins::DataName;
 use crate::pipeline::{Context, Inputs, Job, Phase, Step, StepId};
 use crate::recipe::{Files, Recipe, TaskSettings};
 
-const VERSION: u32 = 3;
+const VERSION: u32 = 4;
 pub const TRAIN: &str = "train.json";
 pub const VALIDATION: &str = "validation.json";
 pub const TEST: &str = "test.json";
@@ -31,9 +32,6 @@ pub struct Prepare {
     /// Names the step's folder.
     #[serde(skip)]
     name: String,
-    /// Hashed within `reading`.
-    #[serde(skip)]
-    kind: Kind,
     reading: ReadOptions,
     /// Seeds the validation split, where no file gives one.
     seed: Option<u64>,
@@ -47,9 +45,7 @@ pub struct Prepare {
 
 struct SplitFiles {
     name: String,
-    paths: Vec<PathBuf>,
-    /// The recipe's file, line and key.
-    place: String,
+    files: Vec<DataName>,
     /// Where its rows are written.
     output: String,
 }
@@ -105,17 +101,18 @@ pub fn set_file(set: &str) -> String {
 struct HeldOutRows<'a> {
     name: &'a str,
     output: &'a str,
+    /// What its rows' numbers count.
+    noun: &'static str,
     rows: Vec<Row>,
 }
 
 impl Prepare {
     pub fn new(recipe: &Recipe, name: &str) -> Self {
         let task = &recipe.tasks[name];
-        let split = |split: &str, keys: &[&str], files: &Files, output: &str| SplitFiles {
-            name: split.into(),
-            paths: files.paths().iter().map(|path| recipe.resolve(path)).collect(),
-            place: recipe.source.place(&[&["tasks", name], keys].concat()),
-            output: output.into(),
+        let split = |split: &str, keys: &[&str], files: &Files, output: &str| {
+            let keys = [&["tasks", name], keys].concat();
+            let files = files.paths().iter().map(|path| DataName::new(recipe, path, &keys)).collect();
+            SplitFiles { name: split.into(), files, output: output.into() }
         };
         let mut splits = vec![split("train", &["train"], &task.train, TRAIN)];
         for (set, files) in [(HeldOut::Validation, &task.validation), (HeldOut::Test, &task.test)] {
@@ -132,87 +129,31 @@ impl Prepare {
             }
         }
         let seed = if task.validation.is_none() { Some(task.seed) } else { None };
-        Self { name: name.into(), kind: task.kind, reading: task.read_options(), seed, splits, max_lengths }
+        Self { name: name.into(), reading: task.read_options(), seed, splits, max_lengths }
     }
 
     fn digests(&self, context: &Context) -> Result<BTreeMap<String, Digest>> {
         let mut digests = BTreeMap::new();
-        for SplitFiles { name, paths, place, .. } in &self.splits {
-            for (number, path) in (1..).zip(paths) {
-                let digest = context.digests.of_file(path).map_err(|error| {
-                    bad_input(format!("{place}: {error:#}"), "paths are taken from the recipe's own folder")
-                })?;
-                let name = if paths.len() == 1 { name.clone() } else { format!("{name} {number}") };
-                digests.insert(name, digest);
+        for SplitFiles { name, files, .. } in &self.splits {
+            for (number, file) in (1..).zip(files) {
+                let name = if files.len() == 1 { name.clone() } else { format!("{name} {number}") };
+                digests.extend(file.digest(context)?.map(|digest| (name, digest)));
             }
         }
         Ok(digests)
     }
 
-    /// One for each of `self.splits`.
-    fn read(&self) -> Result<Vec<Labelled>> {
-        let mut read: Vec<Labelled> =
-            self.splits.iter().map(|split| self.reading.labelled(&split.paths)).collect::<Result<_>>()?;
-        if read.iter().all(Labelled::lists_at_most_one) {
-            for split in read.iter_mut().filter(|split| split.always_lists) {
-                split.take_single_labels();
+    /// With a split for each of `self.splits`.
+    fn read(&self, context: &Context) -> Result<Dataset> {
+        let paths = |split: &SplitFiles| split.files.iter().map(|file| file.path(context)).collect();
+        let mut dataset = self.reading.read(&self.splits.iter().map(paths).collect::<Result<Vec<_>>>()?)?;
+        dataset.splits[0].set_aside_empty_texts();
+        for (split, labelled) in self.splits.iter().zip(&dataset.splits) {
+            if let Some(set_aside) = labelled.describe_set_aside() {
+                self.warn(&split.name, set_aside);
             }
         }
-        self.check_answers(&read)?;
-        let Labelled { rows, set_aside, .. } = &mut read[0];
-        let blank = rows.extract_if(.., |row| row.text.trim().is_empty());
-        set_aside.extend(blank.map(|row| SetAside { line: row.line, reason: "the text is empty".into() }));
-        for (split, Labelled { set_aside, .. }) in self.splits.iter().zip(&read) {
-            if let Some(first) = set_aside.first() {
-                let count = set_aside.len();
-                let lines = lines(set_aside.iter().map(|row| &row.line));
-                self.warn(
-                    &split.name,
-                    format!("{count} rows set aside, on {lines}; the first because {}", first.reason),
-                );
-            }
-        }
-        Ok(read)
-    }
-
-    /// Every split has answers, of the same form as training's.
-    fn check_answers(&self, read: &[Labelled]) -> Result<()> {
-        let form = |split: &Labelled| split.rows.first().map(|row| std::mem::discriminant(&row.answer));
-        for (split, labelled) in self.splits.iter().zip(read) {
-            let file = split.paths[0].display();
-            if labelled.rows.is_empty() {
-                return Err(bad_input(format!("{file} has no row with a label"), "label some rows"));
-            }
-            if form(labelled) != form(&read[0]) {
-                let message =
-                    format!("only one of {file} and {} has lists of labels", self.train_file().display());
-                return Err(bad_input(message, "give a list in every row of every file, or in none"));
-            }
-        }
-        Ok(())
-    }
-
-    fn train_file(&self) -> &Path {
-        &self.splits[0].paths[0]
-    }
-
-    fn check_learnable(&self, known: &[&str], one_label: bool, validation: &[Row]) -> Result<()> {
-        let file = self.train_file().display();
-        if known.len() <= usize::from(one_label) {
-            let message = format!("{file} has nothing to learn: its labels or fields are {known:?}");
-            return Err(bad_input(message, "give rows of two or more labels, or rows that have fields"));
-        }
-        if known.len() > limits::LABELS {
-            let message =
-                format!("{file} has {} labels or fields, and the limit is {}", known.len(), limits::LABELS);
-            return Err(bad_input(message, "check that `label` is the right column"));
-        }
-        if validation.is_empty() {
-            let message = format!("{file} has too few rows of each label to spare any for validation");
-            let help = "add rows, name a `validation` file, or check that `label` is the right column";
-            return Err(bad_input(message, help));
-        }
-        Ok(())
+        Ok(dataset)
     }
 
     fn warn(&self, split: &str, what: String) {
@@ -220,9 +161,9 @@ impl Prepare {
     }
 
     /// `known` are the labels or fields of training, in order.
-    fn describe(&self, split: &str, summary: &Summary, known: &[&str]) {
+    fn describe(&self, split: &str, summary: &Summary, known: &[&str], noun: &str) {
         log::info(format_args!("prepare {}: {split} has {summary}", self.name));
-        for warning in summary.warnings(known, split == "train") {
+        for warning in summary.warnings(known, split == "train", noun) {
             self.warn(split, warning);
         }
         // The count of tokens is not known yet, but a word takes at least one.
@@ -232,11 +173,25 @@ impl Prepare {
             self.warn(split, format!("the longest text has {words} words; {reads}, so texts may be cut"));
         }
     }
+}
 
-    fn columns(&self, text: String) -> Columns {
-        let ReadOptions { label, fields, label_separator, tags, offsets, .. } = self.reading.clone();
-        Columns { kind: self.kind, text, label, fields, label_separator, tags, offsets }
+/// `file` is the training file's name.
+fn check_learnable(file: &str, known: &[&str], one_label: bool, validation: &[Row]) -> Result<()> {
+    if known.len() <= usize::from(one_label) {
+        let message = format!("{file} has nothing to learn: its labels or fields are {known:?}");
+        return Err(bad_input(message, "give rows of two or more labels, or rows that have fields"));
     }
+    if known.len() > limits::LABELS {
+        let message =
+            format!("{file} has {} labels or fields, and the limit is {}", known.len(), limits::LABELS);
+        return Err(bad_input(message, "check that `label` is the right column"));
+    }
+    if validation.is_empty() {
+        let message = format!("{file} has too few rows of each label to spare any for validation");
+        let help = "add rows, name a `validation` file, or check that `label` is the right column";
+        return Err(bad_input(message, help));
+    }
+    Ok(())
 }
 
 /// Whether every value says where it stands in its text.
@@ -266,38 +221,44 @@ impl Step for Prepare {
     }
 
     fn run(&self, context: &Context, job: &Job) -> Result<()> {
-        let mut read = self.read()?;
+        let Dataset { splits: mut read, columns, files } = self.read(context)?;
         let rows_read = read.iter().map(|split| split.rows.len() + split.set_aside.len()).sum();
         let mut set_aside = BTreeMap::new();
         for (split, labelled) in self.splits.iter().zip(&mut read) {
             set_aside.insert(split.name.clone(), std::mem::take(&mut labelled.set_aside));
         }
-        let Labelled { rows: mut train, text_column, .. } = read.remove(0);
+        let noun = read[0].noun();
+        let mut train = read.remove(0).rows;
         // Validation comes first.
         let mut held_out = Vec::new();
         if let Some(seed) = self.seed {
             let (kept, rows) = toolkit_data::split(train, seed);
             train = kept;
-            held_out.push(HeldOutRows { name: HeldOut::Validation.name(), output: VALIDATION, rows });
+            held_out.push(HeldOutRows { name: HeldOut::Validation.name(), output: VALIDATION, noun, rows });
         }
         for (split, labelled) in self.splits[1..].iter().zip(read) {
-            held_out.push(HeldOutRows { name: &split.name, output: &split.output, rows: labelled.rows });
+            held_out.push(HeldOutRows {
+                name: &split.name,
+                output: &split.output,
+                noun: labelled.noun(),
+                rows: labelled.rows,
+            });
         }
         let validation = &held_out[0].rows;
         let schema = Schema::learn(&train);
         let known = schema.names();
         let one_label = train.iter().all(|row| matches!(row.answer, Answer::Label(_)));
-        self.check_learnable(&known, one_label, validation)?;
+        check_learnable(&files[0].name, &known, one_label, validation)?;
 
         let mut splits = BTreeMap::from([("train".to_owned(), Summary::of(&train, &[]))]);
-        self.describe("train", &splits["train"], &known);
-        for HeldOutRows { name, output, rows } in &held_out {
+        self.describe("train", &splits["train"], &known, noun);
+        for HeldOutRows { name, output, noun, rows } in &held_out {
             let mut earlier = vec![("train", train.as_slice())];
             if *output == TEST {
                 earlier.push(("validation", validation));
             }
             let summary = Summary::of(rows, &earlier);
-            self.describe(name, &summary, &known);
+            self.describe(name, &summary, &known, noun);
             let gold = Gold::new(rows.clone(), &train, summary.overlap_lines["train"].len());
             write_compact(&job.folder.join(output), &gold)?;
             splits.insert((*name).into(), summary);
@@ -305,7 +266,7 @@ impl Step for Prepare {
         write_compact(&job.folder.join(TRAIN), &train)?;
         let judged = held_out.iter().find(|split| split.output == TEST).unwrap_or(&held_out[0]);
         let report = Report {
-            columns: self.columns(text_column),
+            columns,
             one_label,
             offsets: has_offsets(&judged.rows),
             files: self.digests(context)?,

@@ -23,7 +23,7 @@ use crate::recipe::{Artifact, Gates, Lane, Metric, Recipe};
 use crate::registry::signature::{self, Signer};
 use crate::registry::{Bundle, Evidence, Registry, Selection, Version, card};
 
-const VERSION: u32 = 2;
+const VERSION: u32 = 3;
 const STAGED: &str = "staged.json";
 
 #[derive(Serialize)]
@@ -151,6 +151,9 @@ impl Stage {
         for (set, gates) in &self.sets {
             results.extend(gates::judge_set(set, gates, evidence.sets.get(set)));
         }
+        results.extend(
+            gates::judge_usefulness(&self.gates, &evidence.metrics).into_iter().map(|(result, _)| result),
+        );
         results
     }
 
@@ -169,13 +172,22 @@ impl Stage {
         Ok(card)
     }
 
-    fn refuse_if_failed(&self, results: &[GateResult]) -> Result<()> {
+    fn refuse_if_failed(&self, evidence: &Evidence) -> Result<()> {
+        let useless = gates::judge_usefulness(&self.gates, &evidence.metrics);
+        let written = &evidence.gates[..evidence.gates.len() - useless.len()];
         let mut failed = Vec::new();
-        for result in results.iter().filter(|result| !result.passed) {
+        for result in written.iter().filter(|result| !result.passed) {
             if result.advisory {
                 log::warn(format_args!("{}: {result}; in the performance lane this only advises", self.id()));
             } else {
                 failed.push(result.to_string());
+            }
+        }
+        for (result, advice) in useless {
+            if result.advisory {
+                log::warn(format_args!("{}: {advice}", self.id()));
+            } else {
+                failed.push(advice);
             }
         }
         if failed.is_empty() { Ok(()) } else { Err(rejected(format!("gate failed: {}", failed.join("; ")))) }
@@ -247,7 +259,7 @@ impl Step for Stage {
         let digest = Digest::of_file(&exported.join(Manifest::FILE))?;
         let mut evidence = self.evidence(context, &manifest, digest)?;
         let card = self.judge_and_render(&manifest, &mut evidence)?;
-        self.refuse_if_failed(&evidence.gates)?;
+        self.refuse_if_failed(&evidence)?;
         let path = Registry::new(context.artifacts).stage(&exported, &card, &evidence, &Signer::own()?)?;
         log::info(format_args!("{}: passed every gate; the bundle is {}", self.id(), path.display()));
         let staged = Staged {

@@ -1,6 +1,5 @@
 //! `train`: cut the base to the chosen layers and tokens, fine-tune it, and save it as Transformers would.
 
-use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::{Context as _, Result};
@@ -15,6 +14,7 @@ use toolkit_runtime::model::trained::Model;
 use toolkit_runtime::row::{Row, lines};
 use toolkit_runtime::score::metrics::Gold;
 use toolkit_runtime::task::Task;
+use toolkit_runtime::text::pieces;
 use toolkit_runtime::text::tokenizer::Tokenizer;
 use toolkit_store::location::Location;
 use toolkit_store::{atomic, checkpoint, log};
@@ -27,7 +27,7 @@ use toolkit_train::settings::Settings;
 use toolkit_train::start::Start;
 use toolkit_train::teacher::Teacher;
 
-use super::pins::BaseName;
+use super::pins::{BaseName, DataName};
 use super::prepare;
 use crate::export::gguf;
 use crate::pipeline::{Context, Demands, Finished, Inputs, Job, Phase, Step, StepId};
@@ -62,7 +62,7 @@ pub struct Train<'a> {
     pub teacher: Option<String>,
     /// Hashed by its content.
     #[serde(skip)]
-    pub unlabelled: Option<PathBuf>,
+    pub unlabelled: Option<DataName>,
     /// Only refuses a base early, if llama.cpp cannot tokenize as it does.
     #[serde(skip)]
     exports_gguf: bool,
@@ -121,7 +121,10 @@ impl<'a> Train<'a> {
                 train: model.train.clone(),
             },
             teacher: model.teacher.clone(),
-            unlabelled: model.unlabelled.as_ref().map(|path| recipe.resolve(path)),
+            unlabelled: model
+                .unlabelled
+                .as_ref()
+                .map(|path| DataName::new(recipe, path, &["models", name, "unlabelled"])),
             exports_gguf: model.exports.iter().any(|export| Runtime::of(*export) == Runtime::Llama),
             written: (&recipe.source, name),
         }
@@ -196,9 +199,9 @@ impl<'a> Train<'a> {
     }
 
     fn unlabelled_texts(&self, context: &Context) -> Result<Vec<String>> {
-        let Some(path) = &self.unlabelled else { return Ok(Vec::new()) };
+        let Some(file) = &self.unlabelled else { return Ok(Vec::new()) };
         let columns = context.read::<prepare::Report>(&self.prepared(), prepare::REPORT)?.columns;
-        ReadOptions::default().like(&columns).unlabelled(path)?.map(|row| row.text).collect()
+        ReadOptions::default().like(&columns).texts(&file.path(context)?)
     }
 
     fn load_teacher(&self, context: &Context, device: &TrainDevice) -> Result<Option<Teacher>> {
@@ -220,7 +223,7 @@ impl<'a> Train<'a> {
                 "train {name}: {count} rows set aside, on {lines}; the first because {reason}"
             ));
         }
-        let is_cut = |row: &&Row| task.readable(&row.text).is_ok_and(|read| read.len() < row.text.len());
+        let is_cut = |row: &&Row| task.readable(&row.text).is_ok_and(|read| pieces::is_cut(&read, &row.text));
         let cut = rows.iter().filter(is_cut).count();
         if cut > 0 {
             let tokens = task.head.lengths().max_length;
@@ -272,16 +275,10 @@ impl Step for Train<'_> {
         if let Some(teacher) = &self.teacher {
             inputs = inputs.with("the teacher", context.digest(&Phase::Train.of(teacher), MODEL));
         }
-        if let Some(path) = &self.unlabelled {
-            let digest = context.digests.of_file(path).map_err(|error| {
-                self.fault(
-                    &["unlabelled"],
-                    format!("{error:#}"),
-                    "paths are taken from the recipe's own folder",
-                )
-            })?;
+        if let Some(file) = &self.unlabelled {
             let columns = context.read::<prepare::Report>(&self.prepared(), prepare::REPORT)?.columns;
-            inputs = inputs.with("the unlabelled texts", digest).with("their column", columns.text);
+            inputs =
+                inputs.with("the unlabelled texts", file.digest(context)?).with("their columns", columns);
         }
         Ok(inputs)
     }

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use toml::Table;
 use toolkit_runtime::choices::Export;
 use toolkit_runtime::columns::Kind;
@@ -48,6 +48,20 @@ fn task(section: &Section, task: &TaskSettings) -> Result<()> {
         let message = "`fields` clashes with `label`";
         section.require(task.label.is_none(), "fields", message, "keep one of the two")?;
     }
+    for (key, names) in [("text", &task.text), ("label", &task.label)] {
+        if let Some(names) = names {
+            section.distinct(key, names.all())?;
+        }
+    }
+    let takes_marks =
+        task.kind == Kind::Classify || task.label.as_ref().is_none_or(|names| names.all().len() == 1);
+    section.require(
+        takes_marks,
+        "label",
+        "an extractor's answer is one column",
+        "name several with `fields`",
+    )?;
+    task.read_options().stated_text().with_context(|| section.place("template"))?;
     split(section, "train", &task.train)?;
     if let Some(files) = &task.validation {
         split(section, "validation", files)?;

@@ -4,9 +4,12 @@ use std::path::{Component, Path, PathBuf};
 
 use anyhow::Result;
 use toml::Value;
-use toolkit_data::{ReadOptions, infer_task};
+use toolkit_data::{Dataset, ReadOptions, infer_task};
 use toolkit_runtime::columns::Kind;
+use toolkit_runtime::error::bad_input;
 use toolkit_runtime::row::{Answer, Row};
+use toolkit_store::hub::DataFile;
+use toolkit_store::log;
 
 use super::metric::Metric;
 
@@ -29,20 +32,49 @@ const ENGLISH_ENCODER: Base = Base {
     reason: "A small English encoder. Add layers = \"auto\" to look for a smaller cut of it.",
 };
 
+pub struct DataFiles {
+    pub train: PathBuf,
+    pub validation: Option<PathBuf>,
+    pub test: Option<PathBuf>,
+}
+
 /// `recipe` is where the result will be kept.
-pub fn generate_recipe(file: &Path, recipe: &Path, given: &ReadOptions) -> Result<String> {
-    let options = infer_task(file, given)?;
-    let mut split = options.labelled(&[file.into()])?;
-    if split.always_lists && split.lists_at_most_one() {
-        split.take_single_labels();
+pub fn generate_recipe(data: &DataFiles, recipe: &Path, given: &ReadOptions) -> Result<String> {
+    let named = [
+        ("train", Some(&data.train)),
+        ("validation", data.validation.as_ref()),
+        ("test", data.test.as_ref()),
+    ];
+    let mut files = String::new();
+    let mut paths = Vec::new();
+    for (split, file) in named {
+        let Some(file) = file else { continue };
+        let path = DataFile::fetch_if_named(file)?;
+        let written = if path == *file { relative(file, recipe)? } else { file.clone() };
+        files += &format!("{split} = {}\n", Value::String(written.to_string_lossy().into_owned()));
+        paths.push(vec![path]);
     }
-    let name = task_name(file);
+    let options = infer_task(&paths[0][0], &ReadOptions { may_guess: true, ..given.clone() })?;
+    let mut dataset = options.read(&paths)?;
+    dataset.splits[0].set_aside_empty_texts();
+    for (split, file) in dataset.splits.iter().zip(&dataset.files) {
+        if let Some(set_aside) = split.describe_set_aside() {
+            log::warn(format_args!("{}: {set_aside}", file.name));
+        }
+    }
+    let split = &dataset.splits[0];
+    let name = task_name(&data.train);
     let rows = split.rows.len();
     let one_label = split.rows.iter().all(|row| matches!(row.answer, Answer::Label(_)));
     let metric = if one_label { Metric::Accuracy } else { Metric::MicroF1 };
     let Base { keys, reason } = choose_base(&split.rows, options.kind);
-    let path = Value::String(relative(file, recipe)?.to_string_lossy().into_owned());
-    let columns = toml::to_string(&options)?;
+    log::info(format_args!("the task is to {}, from {rows} rows. {reason}", dataset.columns.kind));
+    let columns = shared_settings(&dataset)?;
+    let test_hint = if data.test.is_some() {
+        ""
+    } else {
+        "# test = \"...\"    # gates are judged on it, or else on the validation rows\n"
+    };
     Ok(format!(
         r#"# Run with: toolkit phase all
 #
@@ -50,9 +82,7 @@ pub fn generate_recipe(file: &Path, recipe: &Path, given: &ReadOptions) -> Resul
 version = 1
 
 [tasks.{name}]
-train = {path}
-{columns}# test = "..."    # gates are judged on it, or else on a held-out tenth of train
-
+{files}{columns}{test_hint}
 # Only an artifact that passes every gate is staged.
 [tasks.{name}.gates]
 malformed = {{ max = 0 }}
@@ -66,6 +96,16 @@ task = "{name}"
 exports = ["onnx-int8", "gguf-q8_0"]
 "#
     ))
+}
+
+/// What was stated or inferred, as far as it holds for every file. The rest is inferred again for each.
+fn shared_settings(dataset: &Dataset) -> Result<String> {
+    let mut shared = toml::Table::try_from(&dataset.files[0].settings)?;
+    for file in &dataset.files[1..] {
+        let own = toml::Table::try_from(&file.settings)?;
+        shared.retain(|key, value| own.get(key) == Some(value));
+    }
+    Ok(toml::to_string(&shared)?)
 }
 
 /// The first four words of the file's name.
@@ -113,7 +153,9 @@ fn looks_english(rows: &[&Row]) -> bool {
 
 /// `file` as seen from the folder of `recipe`, which need not exist yet.
 fn relative(file: &Path, recipe: &Path) -> Result<PathBuf> {
-    let file = file.canonicalize()?;
+    let file = file
+        .canonicalize()
+        .map_err(|error| bad_input(format!("cannot read {}: {error}", file.display()), "check the path"))?;
     let recipe = canonicalize_existing(&std::path::absolute(recipe)?).unwrap_or_default();
     let folder: Vec<Component> = recipe.parent().into_iter().flat_map(Path::components).collect();
     let shared = file.components().zip(&folder).take_while(|(a, b)| a == *b).count();

@@ -20,7 +20,7 @@ use anyhow::Result;
 
 pub use artifact::Artifact;
 pub use gates::{Gates, Limit};
-pub use generate::generate_recipe;
+pub use generate::{DataFiles, generate_recipe};
 pub use metric::Metric;
 pub use settings::*;
 pub use source::Source;

@@ -44,6 +44,12 @@ impl<'a> Section<'a> {
         self.source.error(&keys, message, help)
     }
 
+    /// The recipe's file, line and key.
+    pub fn place(&self, key: &str) -> String {
+        let keys: Vec<&str> = self.path.iter().map(String::as_str).chain([key]).collect();
+        self.source.place(&keys)
+    }
+
     pub fn require(
         &self,
         holds: bool,

@@ -7,7 +7,7 @@ use std::time::Duration;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use strum::Display;
-use toolkit_data::{FileFormat, ReadOptions};
+use toolkit_data::{ColumnNames, FileFormat, ReadOptions};
 use toolkit_runtime::choices::{Decoding, Export, PromptFormat};
 use toolkit_runtime::columns::{Kind, Offsets};
 use toolkit_runtime::head::HeadKind;
@@ -40,15 +40,17 @@ pub struct TaskSettings {
     pub validation: Option<Files>,
     /// Gates are judged on it.
     pub test: Option<Files>,
-    /// The column that holds the text.
-    pub text: Option<String>,
-    /// The column that holds the answer.
-    pub label: Option<String>,
+    /// The column that holds the text, or several. A classifier reads two as a pair.
+    pub text: Option<ColumnNames>,
+    /// How the text is made of columns, each named in braces.
+    pub template: Option<String>,
+    /// The column that holds the answer, or several that each say whether one label applies.
+    pub label: Option<ColumnNames>,
     /// Columns that each hold one field, as in a spreadsheet.
     pub fields: Option<Vec<String>>,
-    /// What parts several labels in one cell.
+    /// What parts several labels in one cell, or `none`.
     pub label_separator: Option<String>,
-    /// The names of tags that are given as numbers.
+    /// The names of tags that are given as numbers, or of the places in a list of 0 and 1.
     pub tags: Option<Vec<String>>,
     /// What spans' offsets count.
     pub offsets: Option<Offsets>,
@@ -59,6 +61,8 @@ pub struct TaskSettings {
     pub separator: Option<char>,
     /// Whether a table's cells can be quoted.
     pub quotes: Option<bool>,
+    /// Whether a table starts with its columns' names. Without, they are 1, 2 and so on.
+    pub header: Option<bool>,
     /// The sheet of a workbook.
     pub sheet: Option<String>,
     /// Seeds the validation split.
@@ -105,6 +109,7 @@ impl TaskSettings {
         ReadOptions {
             kind: Some(self.kind),
             text: self.text.clone(),
+            template: self.template.clone(),
             label: self.label.clone(),
             fields: self.fields.clone(),
             label_separator: self.label_separator.clone(),
@@ -114,8 +119,9 @@ impl TaskSettings {
             encoding: self.encoding.clone(),
             separator: self.separator,
             quotes: self.quotes,
+            header: self.header,
             sheet: self.sheet.clone(),
-            trained: None,
+            ..ReadOptions::default()
         }
     }
 }

@@ -33,7 +33,7 @@ pub fn render(manifest: &Manifest, evidence: &Evidence) -> String {
          of `{base}` (revision `{revision}`), for the task `{task}`. The base's licence applies.\n\n\
          ## Measured\n\n\
          In {runtime} on {cpu} with {threads} threads. `evidence.json` holds every figure and gate.\n\n{scores}- {benchmark}\n\n\
-         ## Use\n\n    echo '{{\"{column}\": \"...\"}}' | toolkit predict PATH/TO/THIS/FOLDER\n\n{stock}\n\n{decoding}\n\
+         ## Use\n\n    echo '{row}' | toolkit predict PATH/TO/THIS/FOLDER\n\n{joining}{stock}\n\n{decoding}\n\
          ## {heading}\n\n{names}",
         max_length = head.lengths().max_length,
         kind = head.kind(),
@@ -46,11 +46,37 @@ pub fn render(manifest: &Manifest, evidence: &Evidence) -> String {
         threads = evidence.host.threads,
         scores = list(scores),
         benchmark = evidence.benchmark,
-        column = manifest.columns.text,
+        row = example_row(manifest),
+        joining = joining(manifest),
         stock = stock_use(manifest),
         decoding = decoding(head),
         names = list(head.schema().names().iter().map(|name| format!("`{name}`"))),
     )
+}
+
+/// Within a shell's single quotes.
+fn example_row(manifest: &Manifest) -> String {
+    let columns = &manifest.columns;
+    let names = columns.texts.as_deref().unwrap_or(std::slice::from_ref(&columns.text));
+    let cells: Vec<String> =
+        names.iter().map(|name| format!("{}: \"...\"", serde_json::json!(name))).collect();
+    format!("{{{}}}", cells.join(", ")).replace('\'', "\\u0027")
+}
+
+/// How a stock runtime is given several texts.
+fn joining(manifest: &Manifest) -> String {
+    let columns = &manifest.columns;
+    let Some(texts) = &columns.texts else { return String::new() };
+    let is_pair = texts.len() == 2 && manifest.head.output().reads == Reads::Pooled;
+    let how = match &columns.template {
+        Some(template) => format!("join the columns as `{template:?}`"),
+        None if is_pair => "give the two columns to the tokenizer as a pair if `config.json` has `reads_pairs`, and \
+            otherwise join them with a line break. In a BERT's GGUF file, the second text's tokens and the last one \
+            have their ids plus `vocab_size`"
+            .into(),
+        None => "join the columns with line breaks".into(),
+    };
+    format!("For a stock runtime, {how}.\n\n")
 }
 
 fn stock_use(manifest: &Manifest) -> String {

@@ -7,7 +7,7 @@ use axum::http::Uri;
 use axum::response::Response;
 use serde_json::Value;
 use tokio::sync::oneshot;
-use toolkit_data::{ReadOptions, Record, Unlabelled};
+use toolkit_data::{ReadOptions, Unlabelled};
 use toolkit_runtime::error::bad_input;
 use toolkit_runtime::predictor::Predictor;
 
@@ -76,7 +76,6 @@ fn predict_row(
         let message = format!("row {number} is not a JSON object such as {{\"text\": \"...\"}}");
         return RowResult { id: None, answer: Err(bad_input(message, "")) };
     };
-    let record = Record { line: number, cells, tabular: false };
-    let Unlabelled { id, text, .. } = read_options.row_to_answer(record, format!("row {number}"));
+    let Unlabelled { id, text, .. } = read_options.requested(cells, number);
     RowResult { id, answer: text.and_then(|text| predictor.predict_json(&text, top)) }
 }

@@ -116,11 +116,10 @@ fn a_bad_row_is_refused_at_its_line() {
         ("classify", &b"{\"text\": \"a\", \"label\": "[..], "not a JSON object"),
         ("classify", b"[1]", "not a JSON object"),
         ("classify", b"{\"text\": \"a\"}", "the row has no `label`"),
-        ("classify", b"{\"text\": \"a\", \"label\": null}", "`label` is null"),
         (
             "classify",
-            b"{\"text\": \"a\", \"label\": [\"b\"]}",
-            "only one of this row and that on line 1 has a list",
+            b"{\"text\": \"a\", \"label\": [[\"b\"]]}",
+            "`label` holds [\"b\"], which is not a label",
         ),
         ("classify", b"{\"text\": 5, \"label\": \"b\"}", "`text` is 5, not a string"),
         ("classify", b"{\"text\": \"\xef\xf0\xe8\xe2\xe5\xf2\", \"label\": \"b\"}", "this line is not UTF-8"),
@@ -142,7 +141,7 @@ fn a_bad_row_is_refused_at_its_line() {
     for (content, message) in [
         ("", "train.jsonl has no rows"),
         ("text,label\na,b\nc,d,e\n", "train.jsonl:3: 3 cells, but the header (text, label) has 2"),
-        ("mail,label\na,b\n", "it has: mail, label"),
+        ("id,label\n1,b\n", "it has: id"),
         ("text,label\na,b\nc,b\n", "has nothing to learn"),
         ("text,label\na,b\nc,d\n", "too few rows"),
     ] {

@@ -112,6 +112,7 @@ fn every_way_of_writing_spans_gives_the_same_spans() {
                 .to_string(),
         ),
         ("offsets = 'utf16'", studio.to_string()),
+        ("", studio.to_string()),
         (
             "",
             jsonl(&[
@@ -125,7 +126,7 @@ fn every_way_of_writing_spans_gives_the_same_spans() {
     let project = Project::new();
     project.write("train.jsonl", studio.to_string());
     project
-        .run("phase prepare --set tasks.intent.kind=extract")
+        .run("phase prepare --set tasks.intent={kind='extract',offsets='codepoints'}")
         .exits(2)
         .says("would fit with offsets = \"utf16\"");
 }

@@ -25,7 +25,7 @@ struct Hub {
     requests: Vec<String>,
 }
 
-/// Serves the project's base as `acme/tiny`.
+/// Serves the project's base as `acme/tiny`, and as the data set `acme/mail`.
 fn serve(project: &mut Project) -> Arc<Mutex<Hub>> {
     let listener = TcpListener::bind("127.0.0.1:0").unwrap();
     let files = project.path("base");
@@ -68,11 +68,13 @@ fn respond(mut stream: TcpStream, files: &Path, hub: &mut Hub) {
     if !lines.contains(&"authorization: bearer secret".into()) {
         return refuse(stream, "404 Not Found");
     }
-    let wanted = route.strip_prefix("/acme/tiny/resolve/").and_then(|rest| rest.split_once('/'));
+    let in_repository =
+        route.strip_prefix("/acme/tiny/resolve/").or(route.strip_prefix("/datasets/acme/mail/resolve/"));
+    let wanted = in_repository.and_then(|rest| rest.split_once('/'));
     let Some((revision, name)) = wanted else {
         return refuse(stream, "404 Not Found");
     };
-    let Ok(mut body) = fs::read(files.join(name)) else {
+    let Ok(mut body) = fs::read(files.join(name.replace("%20", " "))) else {
         return refuse(stream, "404 Not Found");
     };
     let commit = if revision == "main" { hub.head.to_string().repeat(40) } else { revision.into() };
@@ -167,4 +169,34 @@ fn a_rate_limit_is_waited_out_a_refusal_is_explained_and_a_warm_cache_needs_no_h
     let closed = TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap();
     project.env.push(("HF_ENDPOINT", format!("http://{closed}")));
     assert_eq!(project.trained("--artifacts elsewhere"), trained);
+}
+
+#[test]
+fn rule_6_a_data_file_of_the_hub_is_pinned_and_cached_as_a_base_is() {
+    let mut project = Project::new();
+    let hub = serve(&mut project);
+    let address = "hf://datasets/acme/mail/data/all rows.jsonl";
+    project.write("base/data/all rows.jsonl", fs::read(project.path("train.jsonl")).unwrap());
+    project.edit_recipe("../train.jsonl", address);
+    assert!(project.ok("status").with_outcome("stale").contains(&"prepare intent".into()));
+    assert!(hub.lock().unwrap().requests.is_empty());
+    project.ok("phase prepare").says("downloaded data/all rows.jsonl of acme/mail");
+    let cached = project.path("hf/hub/datasets--acme--mail/snapshots").join("a".repeat(40));
+    assert!(cached.join("data/all rows.jsonl").is_file());
+    assert!(
+        fs::read_to_string(project.path("artifacts/pins.json")).unwrap().contains("hf://datasets/acme/mail")
+    );
+
+    hub.lock().unwrap().head = 'b';
+    hub.lock().unwrap().requests.clear();
+    assert_eq!(project.ok("phase prepare").with_outcome("fresh"), ["prepare intent"]);
+    assert!(hub.lock().unwrap().requests.is_empty());
+    project.edit_recipe("all rows", "none");
+    project
+        .run("phase prepare")
+        .exits(2)
+        .says("tasks.intent.train")
+        .says("no data set `acme/mail` with a file data/none.jsonl");
+    project.edit_recipe("data/none", "../none");
+    project.run("phase prepare").exits(2).says("hf://datasets/OWNER/NAME/PATH");
 }

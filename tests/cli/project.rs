@@ -245,6 +245,10 @@ impl Run {
         self.step(step)["reason"].as_str().unwrap().into()
     }
 
+    pub fn bundle(&self, step: &str) -> PathBuf {
+        self.step(step)["bundle"].as_str().unwrap().into()
+    }
+
     pub fn folder(&self, step: &str) -> PathBuf {
         self.step(step)["path"].as_str().unwrap().into()
     }

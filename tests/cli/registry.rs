@@ -13,7 +13,7 @@ use crate::project::{Project, jsonl, number, read_json, rows};
 pub fn staged() -> Project {
     let project = Project::new();
     let weak = "[models.weak]\ntask = 'intent'\nbase = '../base'\nlayers = [0, 2]\nexports = ['onnx-int8']\n\
-        train = { epochs = 1, learning_rate = 1e-7, device = 'cpu' }\ngates = { drop = { max = 1 } }\n[measure]";
+        train = { epochs = 1, learning_rate = 1e-7, device = 'cpu' }\ngates = { drop = { max = 1 }, accuracy = { min = 0 } }\n[measure]";
     project.edit_recipe("[measure]", weak);
     project.ok("phase all");
     project
@@ -197,7 +197,7 @@ fn further_sets_and_load_are_gated_and_a_private_task_leaves_its_texts_out() {
     project.edit_recipe("\"gguf-q8_0\"", "\"gguf-q4_k_m\"");
     project.edit_recipe(
         "[measure]",
-        "decoding = 'free'\ngates = { drop = { max = 1 }, failures = { max = 99 } }\n[measure]",
+        "decoding = 'free'\ngates = { drop = { max = 1 }, failures = { max = 99 }, accuracy = { min = 0 } }\n[measure]",
     );
     for private in [false, true] {
         project.ok(&format!("phase all --only *gguf* --set tasks.intent.private={private}"));

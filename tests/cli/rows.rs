@@ -25,8 +25,8 @@ fn rule_2_no_type_is_guessed_and_every_row_is_used_or_set_aside() {
     let summary = &report["splits"]["train"];
     assert_eq!(summary["labels"], json!({"007": 1, "7": 1, "NA": 1, "null": 1}));
     assert_eq!(summary["duplicates"], 1);
-    assert_eq!(summary["conflicting_lines"], json!([8]));
-    assert_eq!(report["set_aside"]["train"], json!([{"line": 6, "reason": "the text is empty"}]));
+    assert_eq!(summary["conflicting_lines"], json!([7]));
+    assert_eq!(report["set_aside"]["train"], json!([{"line": 5, "reason": "the text is empty"}]));
     assert_eq!(report["rows_read"], 10);
     assert_eq!(summary["rows"], 4);
     assert_eq!(report["splits"]["validation"]["rows"], 5);

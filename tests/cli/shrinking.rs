@@ -73,6 +73,7 @@ fn int8_is_repaired_where_an_outlying_channel_ruins_it() {
     project.write("tuned/model.safetensors", bytes);
     project.edit_recipe("base = \"../base\"\nlayers = [0, 2]", "base = '../tuned'");
     project.edit_recipe("epochs = 5", "epochs = 0");
+    project.edit_recipe("[measure]", "gates = { accuracy = { min = 0 } }\n[measure]");
 
     project
         .ok("phase all --only *int8 --set models.tiny.export.onnx-int8.lane=performance")

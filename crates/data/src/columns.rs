@@ -1,46 +1,49 @@
-//! Which columns hold the text and the answer.
+//! The names that columns usually have.
 
 use anyhow::Result;
 use toolkit_runtime::columns::Kind;
 use toolkit_runtime::error::{bad_input, suggest};
 
-use crate::options::ReadOptions;
+use crate::options::{ColumnNames, ReadOptions};
 
-const TEXT: &[&str] = &[
-    "text",
-    "sentence",
-    "utterance",
-    "query",
-    "input",
-    "message",
-    "content",
-    "body",
-    "review",
-    "prompt",
-    "tokens",
-    "words",
-];
-const LABEL: &[&str] = &[
-    "label",
-    "labels",
-    "category",
-    "intent",
-    "class",
-    "target",
-    "sentiment",
-    "topic",
-    "tags",
-    "cats",
-    "completion",
-];
-const EXTRACTED: &[&str] =
-    &["fields", "spans", "entities", "slots", "ner_tags", "tags", "label", "labels", "completion"];
+/// In the order in which they are tried.
+pub const TEXT: &str = "text sentence utterance query input message content body review prompt tokens words";
+const LABEL: &str =
+    "label labels category intent class target sentiment topic tags cats completion gold_label choice";
+const EXTRACTED: &str = "fields spans entities slots ner_tags tags label labels completion ents";
+/// What heads a longer text.
+pub const TITLE: &str = "title subject headline heading summary betreff titel titre objet asunto título titulo \
+    titolo oggetto assunto onderwerp";
+/// What describes a row, and is seldom its text or its answer.
+const BOOKKEEPING: &str = "id idx index uuid key ref url link date time timestamp created updated at by split \
+    partition fold source lang language locale annotator author user username reviewer worker status version batch \
+    score confidence prediction predicted suggestion";
+pub const TOKEN: &str = "word token words tokens form wort mot palabra";
+pub const TAG: &str = "tag tags ner ner_tag ner_tags label labels entity bio iob";
 
 /// Case, and spaces against underscores, do not count.
+pub fn folded(name: &str) -> String {
+    name.trim_start_matches('\u{feff}').trim().to_lowercase().replace([' ', '-'], "_")
+}
+
 pub fn is_named(column: &str, wanted: &str) -> bool {
-    let folded =
-        |name: &str| name.trim_start_matches('\u{feff}').trim().to_lowercase().replace([' ', '-'], "_");
     folded(column) == folded(wanted)
+}
+
+/// Whether the name's last word is one of `words`, as in `created_at`, `Issue title` or `reviewTitle`.
+pub fn ends_in(column: &str, words: &str) -> bool {
+    let hump = column
+        .as_bytes()
+        .windows(2)
+        .rposition(|pair| pair[0].is_ascii_lowercase() && pair[1].is_ascii_uppercase());
+    let name = folded(&column[hump.map_or(0, |at| at + 1)..]);
+    let last = name.rsplit(['_', '.']).next().unwrap_or_default();
+    words.split(' ').any(|word| word == last)
+}
+
+pub fn is_bookkeeping(column: &str) -> bool {
+    let is_unnamed = column.is_empty() || column.starts_with("Unnamed: ");
+    is_unnamed || column.starts_with('_') || ends_in(column, BOOKKEEPING)
 }
 
 /// A column's own spelling of a name.
@@ -49,69 +52,53 @@ pub fn find<'a>(names: &[&'a str], wanted: &str) -> Option<&'a str> {
     exact.or_else(|| names.iter().find(|name| is_named(name, wanted))).copied()
 }
 
+pub fn require<'a>(names: &[&'a str], wanted: &str) -> Result<&'a str> {
+    find(names, wanted).ok_or_else(|| bad_input(format!("the row has no `{wanted}`"), suggest(wanted, names)))
+}
+
+/// Those of the `usual` names that are there, in their order.
+pub fn all_of<'a>(names: &[&'a str], usual: &str) -> Vec<&'a str> {
+    usual.split(' ').filter_map(|wanted| find(names, wanted)).collect()
+}
+
+pub fn first_of<'a>(names: &[&'a str], usual: &str) -> Option<&'a str> {
+    usual.split(' ').find_map(|wanted| find(names, wanted))
+}
+
+pub fn usual_answers(kind: Option<Kind>) -> &'static str {
+    if kind == Some(Kind::Extract) { EXTRACTED } else { LABEL }
+}
+
+/// A text column that is named or usual.
 pub fn text_among<'a>(names: &[&'a str], options: &ReadOptions) -> Option<&'a str> {
-    if let Some(chosen) = &options.text {
-        return find(names, chosen);
+    if let Ok(Some(stated)) = options.stated_text() {
+        return find(names, stated.columns.first()?);
     }
     let trained = options.trained.as_ref().and_then(|trained| find(names, &trained.text));
     trained.or_else(|| first_of(names, TEXT))
 }
 
+/// An answer's column that is named or usual.
 pub fn answer_among<'a>(names: &[&'a str], options: &ReadOptions) -> Option<&'a str> {
-    if let Some(chosen) = &options.label {
-        return find(names, chosen);
+    if let Some(stated) = options.fields.as_deref().or(options.label.as_ref().map(ColumnNames::all)) {
+        return find(names, stated.first()?);
     }
-    let trained = options.trained.as_ref().and_then(|trained| find(names, trained.label.as_deref()?));
-    trained.or_else(|| first_of(names, usual_answers(options)))
+    let trained = options.trained.as_ref().and_then(|trained| {
+        let several = trained.fields.iter().chain(&trained.label_columns).flatten();
+        several.chain(&trained.label).find_map(|name| find(names, name))
+    });
+    trained.or_else(|| first_of(names, usual_answers(options.kind)))
+}
+
+/// Whether they name a column of tokens and one of tags.
+pub fn are_of_tokens(names: &[&str]) -> bool {
+    first_of(names, TOKEN).is_some() && first_of(names, TAG).is_some()
 }
 
 /// Whether a row of cells names the columns that are needed.
 pub fn are_enough(names: &[&str], options: &ReadOptions) -> bool {
-    let has_text = text_among(names, options).is_some();
-    let has_fields = options.fields.as_ref().is_some_and(|fields| find(names, &fields[0]).is_some());
-    let has_answer = options.kind.is_none() || has_fields || answer_among(names, options).is_some();
-    (has_text && has_answer) || names.contains(&"messages")
-}
-
-pub fn require<'a>(names: &[&'a str], wanted: &str) -> Result<&'a str> {
-    find(names, wanted).ok_or_else(|| bad_input(format!("the row has no `{wanted}`"), suggest(wanted, names)))
-}
-
-pub fn require_text<'a>(names: &[&'a str], options: &ReadOptions) -> Result<&'a str> {
-    match &options.text {
-        Some(chosen) => require(names, chosen),
-        None => text_among(names, options).ok_or_else(|| none_usual(names, TEXT, "text")),
-    }
-}
-
-pub fn require_answer<'a>(names: &[&'a str], options: &ReadOptions) -> Result<&'a str> {
-    match &options.label {
-        Some(chosen) => require(names, chosen),
-        None => {
-            answer_among(names, options).ok_or_else(|| none_usual(names, usual_answers(options), "label"))
-        }
-    }
-}
-
-fn first_of<'a>(names: &[&'a str], usual: &[&str]) -> Option<&'a str> {
-    usual.iter().find_map(|wanted| find(names, wanted))
-}
-
-fn usual_answers(options: &ReadOptions) -> &'static [&'static str] {
-    if options.kind == Some(Kind::Extract) { EXTRACTED } else { LABEL }
-}
-
-fn none_usual(names: &[&str], usual: &[&str], setting: &str) -> anyhow::Error {
-    let or_fields = if usual == EXTRACTED { ", or one column a field with `fields = [...]`" } else { "" };
-    bad_input(
-        format!(
-            "the row has no `{}`, nor another usual column ({}); it has: {}",
-            usual[0],
-            usual[1..].join(", "),
-            names.join(", ")
-        ),
-        format!(
-            "name the column in the task with `{setting} = \"...\"`{or_fields}; a table starts with its header"
-        ),
-    )
+    let has_answer = options.kind.is_none() || answer_among(names, options).is_some();
+    (text_among(names, options).is_some() && has_answer)
+        || names.contains(&"messages")
+        || are_of_tokens(names)
 }

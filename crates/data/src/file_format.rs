@@ -26,5 +26,7 @@ pub enum FileFormat {
     Json,
     Table,
     Conll,
+    Fasttext,
+    Rasa,
     Lines,
 }

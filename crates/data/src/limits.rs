@@ -6,6 +6,8 @@ use flate2::bufread::MultiGzDecoder;
 use toolkit_runtime::error::bad_input;
 
 pub const ROW_BYTES: usize = 16 << 20;
+/// A file that must be read whole, such as a data frame in one JSON object.
+pub const DOCUMENT_BYTES: usize = 256 << 20;
 pub const LABELS: usize = 50_000;
 const UNPACKED_BYTES: u64 = 8 << 30;
 /// Beyond this many bytes, a file may unpack to no more than `RATIO` times its size.

@@ -1,134 +1,231 @@
-//! The one reader, for `prepare`, `score` and `predict`.
+//! The one reader of labelled rows, for `inspect`, `init`, `prepare` and `score`.
 
-use std::mem::discriminant;
 use std::path::{Path, PathBuf};
 
-use anyhow::Result;
-use serde_json::Value;
-use toolkit_runtime::error::bad_input;
-use toolkit_runtime::row::{Answer, Line, Row, SetAside};
+use anyhow::{Context, Result};
+use toolkit_runtime::columns::{Columns, Kind};
+use toolkit_runtime::row::SetAside;
 
-use crate::answers::answer_of;
-use crate::options::ReadOptions;
+use crate::answer_columns::AnswerColumns;
+use crate::answers::Given;
+use crate::entries::{Collector, Entry, line, settle_offsets};
+use crate::formats::{self, Source};
+use crate::labelled::{Labelled, no_rows};
+use crate::layout::Layout;
+use crate::options::{ColumnNames, ReadOptions};
 use crate::record::Record;
-use crate::{cells, columns, formats, importers};
+use crate::{importers, labels, notice};
 
-/// A split's rows.
-#[derive(Default)]
-pub struct Labelled {
-    pub rows: Vec<Row>,
-    pub set_aside: Vec<SetAside>,
-    pub text_column: String,
-    /// The rows come from a tool that writes a list of labels even where only one can be chosen.
-    pub always_lists: bool,
+/// The columns are chosen by this many of a file's first records.
+pub const SAMPLE_ROWS: usize = 2000;
+
+/// A task's rows, and how they were read.
+pub struct Dataset {
+    pub splits: Vec<Labelled>,
+    /// What a bundle records, so that new files are read in the same way.
+    pub columns: Columns,
+    /// Each file, the first training file first.
+    pub files: Vec<FileReading>,
 }
 
-/// A row to answer.
-pub struct Unlabelled {
-    pub place: String,
-    pub id: Option<Value>,
-    pub text: Result<String>,
+/// How one file was read.
+pub struct FileReading {
+    pub name: String,
+    /// Its format, and the tool that wrote it if that is known.
+    pub form: String,
+    pub left_out: Vec<String>,
+    /// The settings that would have it read in this way with nothing inferred.
+    pub settings: ReadOptions,
+    pub(crate) layout: Layout,
+}
+
+impl FileReading {
+    pub fn text_columns(&self) -> &[String] {
+        &self.layout.text.columns
+    }
+
+    pub fn answer_columns(&self) -> &[String] {
+        self.layout.answer.names()
+    }
+
+    /// What was chosen, and what was left out.
+    pub fn describe(&self) -> String {
+        format!("{}: {}; {}", self.name, self.form, self.layout.describe())
+    }
+}
+
+struct FileRows {
+    reading: FileReading,
+    entries: Vec<Entry>,
+    is_table: bool,
 }
 
 impl ReadOptions {
-    pub fn labelled(&self, paths: &[PathBuf]) -> Result<Labelled> {
-        let mut split = Labelled::default();
-        for path in paths {
-            let (records, name) = formats::open(path, self)?;
-            let rows_before = split.rows.len();
-            for record in records {
-                let record = record?;
-                let number = record.line;
-                let line = if paths.len() == 1 {
-                    Line::Number(number)
-                } else {
-                    Line::InFile(format!("{}:{number}", path.file_name().unwrap_or_default().display()))
-                };
-                split.add(record, line, self).map_err(|error| error.context(format!("{name}:{number}")))?;
+    /// `splits` has each split's files, training's first. What that shows about the columns holds for the others.
+    pub fn read(&self, splits: &[Vec<PathBuf>]) -> Result<Dataset> {
+        self.read_some(splits, usize::MAX)
+    }
+
+    pub fn read_file(&self, path: &Path) -> Result<Dataset> {
+        self.read(&[vec![path.into()]])
+    }
+
+    /// Takes the first `most` records of each file.
+    pub(crate) fn read_some(&self, splits: &[Vec<PathBuf>], most: usize) -> Result<Dataset> {
+        let mut files: Vec<Vec<FileRows>> = Vec::new();
+        let mut first: Option<Columns> = None;
+        for paths in splits {
+            let mut split = Vec::new();
+            for path in paths {
+                let prefix =
+                    (paths.len() > 1).then(|| path.file_name().unwrap_or_default().display().to_string());
+                let file = self.file_rows(path, prefix.as_deref(), first.as_ref(), most)?;
+                first.get_or_insert_with(|| self.columns(&file.reading.layout));
+                split.push(file);
             }
-            if split.rows.len() == rows_before {
-                return Err(no_rows(&name, split.set_aside.last()));
+            files.push(split);
+        }
+        let mut columns = first.context("a task has a training file")?;
+        if self.kind == Some(Kind::Classify) {
+            let name = files[0][0].reading.name.clone();
+            let entries = files.iter_mut().flatten().flat_map(|file| &mut file.entries);
+            let mut answers: Vec<&mut Given> =
+                entries.filter_map(|entry| entry.given.as_mut().ok()).collect();
+            if let Some(separator) = labels::settle(&name, &mut answers, self)? {
+                columns.label_separator = Some(separator);
             }
         }
-        Ok(split)
-    }
 
-    /// Each row as soon as it is read. Any answers in the file are passed over.
-    pub fn unlabelled(&self, path: &Path) -> Result<impl Iterator<Item = Unlabelled> + use<>> {
-        let options = Self { kind: None, ..self.clone() };
-        let (records, name) = formats::open(path, &options)?;
-        Ok(records.map(move |record| match record {
-            Ok(record) => {
-                let place = format!("{name}:{}", record.line);
-                options.row_to_answer(record, place)
+        let mut dataset = Dataset { splits: Vec::new(), columns, files: Vec::new() };
+        for split in files {
+            let mut labelled =
+                Labelled { is_table: split.iter().all(|file| file.is_table), ..Labelled::default() };
+            for FileRows { mut reading, entries, .. } in split {
+                labelled.add(&reading.name, entries, self)?;
+                reading.settings.label_separator.clone_from(&dataset.columns.label_separator);
+                dataset.files.push(reading);
             }
-            Err(error) => Unlabelled { place: name.clone(), id: None, text: Err(error) },
-        }))
-    }
-
-    pub fn row_to_answer(&self, record: Record, place: String) -> Unlabelled {
-        let id = record.cells.get("id").cloned();
-        let text = text_of(record, self).map_err(|error| error.context(place.clone()));
-        Unlabelled { place, id, text }
-    }
-}
-
-fn text_of(mut record: Record, options: &ReadOptions) -> Result<String> {
-    importers::to_plain(&mut record, options)?;
-    let column = columns::require_text(&record.names(), options)?;
-    cells::text(&record, column)
-}
-
-fn no_rows(name: &str, last_set_aside: Option<&SetAside>) -> anyhow::Error {
-    let message = match last_set_aside {
-        Some(row) => format!("{name} has no rows that can be used; on line {}, {}", row.line, row.reason),
-        None => format!("{name} has no rows"),
-    };
-    bad_input(message, "give a file of labelled rows; docs/data.md lists the forms")
-}
-
-impl Labelled {
-    pub(crate) fn add(&mut self, mut record: Record, line: Line, options: &ReadOptions) -> Result<()> {
-        let remarks = importers::to_plain(&mut record, options)?;
-        if let Some(reason) = remarks.skipped {
-            self.set_aside.push(SetAside { line, reason });
-            return Ok(());
+            dataset.splits.push(labelled);
         }
-        let text_column = columns::require_text(&record.names(), options)?;
-        let text = cells::text(&record, text_column)?;
-        let answer = answer_of(&record, text_column, &text, options)?;
-        match self.rows.first() {
-            None => {
-                self.text_column = text_column.into();
-                self.always_lists = remarks.always_lists;
-            }
-            Some(first) if discriminant(&first.answer) != discriminant(&answer) => {
-                return Err(bad_input(
-                    format!("only one of this row and that on line {} has a list of labels", first.line),
-                    "give a list in every row, or in none",
-                ));
-            }
-            Some(_) => {}
-        }
-        self.rows.push(Row { line, text, answer });
-        Ok(())
+        Ok(dataset)
     }
 
-    pub fn lists_at_most_one(&self) -> bool {
-        self.rows.iter().all(|row| !matches!(&row.answer, Answer::Labels(labels) if labels.len() > 1))
+    /// A bundle names the answer's column only where the usual names would not find it.
+    fn columns(&self, layout: &Layout) -> Columns {
+        let mut columns = Columns {
+            kind: self.kind.unwrap_or(Kind::Classify),
+            text: layout.text.columns[0].clone(),
+            texts: (!layout.text.is_plain()).then(|| layout.text.columns.clone()),
+            template: self.template.clone(),
+            label: self.stated_label().map(str::to_owned),
+            label_columns: None,
+            fields: None,
+            label_separator: self.label_separator.clone(),
+            tags: self.tags.clone(),
+            offsets: self.offsets,
+        };
+        match &layout.answer {
+            AnswerColumns::One(name) if layout.answer_is_inferred => columns.label = Some(name.clone()),
+            AnswerColumns::One(_) => {}
+            AnswerColumns::Marks(names) => columns.label_columns = Some(names.clone()),
+            AnswerColumns::Fields(names) => columns.fields = Some(names.clone()),
+        }
+        columns
     }
 
-    /// Makes each list of one label that label. In a task of one label a row, an empty list was never annotated.
-    pub fn take_single_labels(&mut self) {
-        for mut row in std::mem::take(&mut self.rows) {
-            if let Answer::Labels(labels) = &mut row.answer {
-                let Some(label) = labels.pop() else {
-                    self.set_aside.push(SetAside { line: row.line, reason: "no label was chosen".into() });
-                    continue;
-                };
-                row.answer = Answer::Label(label);
-            }
-            self.rows.push(row);
+    /// `first` is how the task's first file was read. `prefix` goes before each row's number.
+    fn file_rows(
+        &self,
+        path: &Path,
+        prefix: Option<&str>,
+        first: Option<&Columns>,
+        most: usize,
+    ) -> Result<FileRows> {
+        let mut options = Self { trained: self.trained.clone().or(first.cloned()), ..self.clone() };
+        let Source { name, mut form, records, settings } = formats::open(path, &options)?;
+        let mut records = records.take(most);
+        let mut sample: Vec<Record> = records.by_ref().take(SAMPLE_ROWS).collect::<Result<_>>()?;
+        let is_table = sample.first().is_some_and(|record| record.tabular);
+        let importers = importers::detect(&sample, &options).with_context(|| name.clone())?;
+        for record in &mut sample {
+            importers.convert(record, &options).with_context(|| record.position.within(&name))?;
         }
+        let usable: Vec<&Record> = sample.iter().filter(|record| record.skipped.is_none()).collect();
+        let Some(example) = usable.first().copied().or(sample.first()) else {
+            return Err(no_rows(&name, None));
+        };
+        if usable.is_empty() && sample.len() < SAMPLE_ROWS {
+            let reason = example.skipped.clone().unwrap_or_default();
+            return Err(no_rows(&name, Some(&SetAside { line: line(&example.position, prefix), reason })));
+        }
+        // Another split may have other usual names than training has, but not fewer texts.
+        if self.trained.is_none()
+            && first.is_some_and(|first| first.texts.is_none() && !example.has(&first.text))
+        {
+            options.trained = None;
+        }
+        let usable = if usable.is_empty() { sample.iter().collect() } else { usable };
+        let layout = Layout::of(&name, &usable, &importers.likely_answers(), &options)?;
+        if let Some(tool) = importers.tool() {
+            form = format!("{tool}, as {form}");
+        }
+
+        let mut rows = Collector::new(&layout, &options, prefix);
+        for record in sample {
+            let place = record.position.clone();
+            rows.add(record).with_context(|| place.within(&name))?;
+        }
+        for record in records {
+            let mut record = record?;
+            let place = record.position.clone();
+            importers
+                .convert(&mut record, &options)
+                .and_then(|()| rows.add(record))
+                .with_context(|| place.within(&name))?;
+        }
+        let mut entries = rows.entries;
+        let offsets = settle_offsets(&name, &mut entries, self.offsets.is_some())?;
+        let settings = Self {
+            offsets: self.offsets.or(offsets),
+            ..self.stated_as(&layout, settings, importers.tool().is_some())
+        };
+        let reading = FileReading { name, form, left_out: layout.left_out.clone(), settings, layout };
+        if importers.tool().is_some() || self.leaves_open(&reading.layout) {
+            notice::tell(reading.describe());
+        }
+        Ok(FileRows { reading, entries, is_table })
+    }
+
+    /// Whether anything about the columns was chosen that a user could doubt.
+    fn leaves_open(&self, layout: &Layout) -> bool {
+        let is_obvious =
+            |name: &String| ["text", "label", "labels", "fields", "spans"].contains(&name.as_str());
+        let text_is_open =
+            self.text.is_none() && self.template.is_none() && !layout.text.columns.iter().all(is_obvious);
+        let answer_is_open =
+            self.label.is_none() && self.fields.is_none() && !layout.answer.names().iter().all(is_obvious);
+        text_is_open || answer_is_open || self.may_guess
+    }
+
+    /// `found` is what the format inferred. A column that an importer has made cannot be named.
+    fn stated_as(&self, layout: &Layout, found: Self, is_imported: bool) -> Self {
+        let mut settings = Self {
+            kind: self.kind,
+            quotes: self.quotes.or(found.quotes),
+            header: self.header.or(found.header),
+            ..self.clone()
+        };
+        if settings.template.is_none() && !(is_imported && layout.text.columns == ["text"]) {
+            settings.text = ColumnNames::of(layout.text.columns.clone());
+        }
+        match &layout.answer {
+            AnswerColumns::One(_) if is_imported && !layout.answer_is_inferred => {}
+            AnswerColumns::One(name) => {
+                settings.label = settings.label.or(Some(ColumnNames::One(name.clone())))
+            }
+            AnswerColumns::Marks(names) => settings.label = ColumnNames::of(names.clone()),
+            AnswerColumns::Fields(names) => settings.fields = Some(names.clone()),
+        }
+        settings
     }
 }

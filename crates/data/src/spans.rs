@@ -3,38 +3,127 @@
 use std::ops::Range;
 
 use anyhow::Result;
-use serde_json::Value;
+use serde_json::{Map, Value};
 use toolkit_runtime::columns::Offsets;
 use toolkit_runtime::error::bad_input;
 use toolkit_runtime::row::Field;
+use toolkit_runtime::text::offsets::{ends_word, starts_word};
 
-use crate::cells;
+use crate::tokens::split_tag;
+use crate::{cells, notice};
 
-pub fn is_tag(text: &str) -> bool {
-    text == "O" || matches!(text.as_bytes(), [b'B' | b'I' | b'E' | b'S' | b'L' | b'U', b'-', _, ..])
-}
+/// A label, and the bytes that it covers.
+type Marked = (String, Range<usize>);
 
-/// The spans of BIO, IOB1, BIOES or BILOU tags on the `tokens` of a text. A bare name is a span's inside.
-pub fn of_tags(text: &str, tokens: &[Range<usize>], tags: &[String]) -> Vec<Field> {
-    let mut spans: Vec<(&str, Range<usize>)> = Vec::new();
+/// The spans of BIO, IOB1, BIOES, BMES or BILOU tags on the `tokens` of a text.
+pub fn of_tags(tokens: &[Range<usize>], tags: &[String]) -> Vec<Marked> {
+    let mut spans: Vec<Marked> = Vec::new();
     let mut open = None;
     for (token, tag) in tokens.iter().zip(tags).filter(|(token, _)| !token.is_empty()) {
         if tag == "O" {
             open = None;
             continue;
         }
-        let (prefix, name) = if is_tag(tag) { tag.split_at(2) } else { ("I-", tag.as_str()) };
-        let continues = open == Some(name) && matches!(prefix, "I-" | "E-" | "L-");
+        let (place, name) = split_tag(tag);
+        let continues = open == Some(name) && b"IMEL".contains(&place);
         match spans.last_mut() {
             Some((_, range)) if continues => range.end = token.end,
-            _ => spans.push((name, token.clone())),
+            _ => spans.push((name.into(), token.clone())),
         }
-        open = if matches!(prefix, "B-" | "I-") { Some(name) } else { None };
+        open = if b"BIM".contains(&place) { Some(name) } else { None };
     }
+    spans
+}
+
+pub fn to_fields(text: &str, mut spans: Vec<Marked>) -> Vec<Field> {
+    spans.sort_by(|a, b| (a.1.start, a.1.end, &a.0).cmp(&(b.1.start, b.1.end, &b.0)));
+    spans.dedup();
     Field::of_spans(text, spans)
 }
 
+/// The spans of an object that holds nothing else: spaCy's `entities` or `sc`, or a list each of starts, ends and labels, as
+/// Hugging Face's `datasets` stores a list of objects.
+pub fn listed_in(object: &Map<String, Value>) -> Option<Vec<Value>> {
+    if let Some(Value::Array(entities)) = object.get("entities").or(object.get("sc"))
+        && entities.iter().all(|entity| entity.is_array() || entity.is_object())
+    {
+        return Some(entities.clone());
+    }
+    let starts = object.get("start")?.as_array().filter(|starts| starts.iter().all(Value::is_u64))?;
+    let span = |at: usize| object.iter().map(|(key, list)| (key.clone(), list[at].clone())).collect();
+    object
+        .get("end")
+        .and(object.get("label"))
+        .map(|_| (0..starts.len()).map(span).map(Value::Object).collect())
+}
+
+/// The unit in which the spans of these texts, which have characters beyond 16 bits, cover whole words.
+pub fn likelier_unit<'a>(file: &str, rows: impl Iterator<Item = (&'a str, &'a [Value])>) -> Offsets {
+    // For code points and for UTF-16: the rows that do not fit, and the spans that cut a word.
+    let mut faults = [(0, 0); 2];
+    let mut differ = false;
+    for (text, list) in rows {
+        let readings = [Offsets::CodePoints, Offsets::Utf16].map(|unit| located(list, text, unit).ok());
+        differ |= readings[0] != readings[1];
+        for ((misfits, cuts), reading) in faults.iter_mut().zip(readings) {
+            let cuts_word =
+                |(_, range): &&Marked| !starts_word(text, range.start) || !ends_word(text, range.end);
+            *misfits += usize::from(reading.is_none());
+            *cuts += reading.iter().flatten().filter(cuts_word).count();
+        }
+    }
+    if faults[1].0 == 0 && faults[1] < faults[0] {
+        notice::tell(format!(
+            "{file}: spans after an emoji cover whole words only if offsets count UTF-16 units (offsets = \"utf16\")"
+        ));
+        return Offsets::Utf16;
+    }
+    if differ && faults[0] == faults[1] {
+        notice::warn(format!(
+            "{file}: its offsets could count code points or UTF-16 units, and are read as code points; \
+             `offsets` or --offsets decides, as \"codepoints\" or \"utf16\""
+        ));
+    }
+    Offsets::CodePoints
+}
+
+/// Offsets that count tokens, or that include their end, fit the text all the same, but cut nearly every word.
+pub fn check_edges<'a>(file: &str, rows: impl Iterator<Item = (&'a str, &'a [Field])>) -> Result<()> {
+    let mut spans = 0;
+    let mut cut = Vec::new();
+    for (text, fields) in rows {
+        for (value, start) in fields.iter().flat_map(|field| field.values.iter().zip(&field.starts)) {
+            spans += 1;
+            if !starts_word(text, *start) || !ends_word(text, start + value.len()) {
+                cut.push(value);
+            }
+        }
+    }
+    if cut.len() < 2 || cut.len() * 10 < spans * 6 {
+        return Ok(());
+    }
+    Err(bad_input(
+        format!(
+            "{file}: {} of its {spans} spans cut a word, as {:?} does; they may count tokens, or include their end",
+            cut.len(),
+            cut[0]
+        ),
+        "give characters, with `end` the first past the span; if these are right, say so with offsets = \"codepoints\" or --offsets",
+    ))
+}
+
 pub fn of_offsets(list: &[Value], text: &str, unit: Offsets) -> Result<Vec<Field>> {
+    Ok(to_fields(text, located(list, text, unit)?))
+}
+
+/// A selection by mouse takes in a space or a line end, which is no part of the value.
+fn trimmed(text: &str, range: Range<usize>) -> Range<usize> {
+    let covered = &text[range.clone()];
+    let start = range.end - covered.trim_start().len();
+    start..start + covered.trim().len()
+}
+
+fn located(list: &[Value], text: &str, unit: Offsets) -> Result<Vec<Marked>> {
     let bytes = bytes_at(text, unit);
     let mut spans = Vec::new();
     for given in list {
@@ -48,13 +137,12 @@ pub fn of_offsets(list: &[Value], text: &str, unit: Offsets) -> Result<Vec<Field
             ));
         };
         let range = span.locate(text, &bytes).ok_or_else(|| span.misfit(text, &bytes, unit))?;
-        for label in span.labels {
+        let range = trimmed(text, range);
+        for label in span.labels.iter().filter(|_| !range.is_empty()) {
             spans.push((cells::label(label, "label")?, range.clone()));
         }
     }
-    spans.sort_by(|a, b| (a.1.start, a.1.end, &a.0).cmp(&(b.1.start, b.1.end, &b.0)));
-    spans.dedup();
-    Ok(Field::of_spans(text, spans))
+    Ok(spans)
 }
 
 /// For each offset in a unit, and the one past the end, its byte; `None` inside a character.
@@ -113,9 +201,9 @@ impl<'a> Span<'a> {
         let range = self.byte_range(bytes)?;
         let covered = &text[range.clone()];
         // Label Studio quotes a line break as a backslash and an n.
-        let agrees =
-            self.quoted.is_none_or(|quoted| covered == quoted || covered.replace('\n', "\\n") == quoted);
-        if agrees { Some(range) } else { None }
+        let is_same =
+            |quoted: &str| covered.trim() == quoted.trim() || covered.replace('\n', "\\n") == quoted;
+        if self.quoted.is_none_or(is_same) { Some(range) } else { None }
     }
 
     /// Why it cannot be located, and whether it could in another unit.

@@ -5,7 +5,7 @@ use std::fmt;
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 
 use serde::{Deserialize, Serialize};
-use toolkit_runtime::row::{Line, Row, lines};
+use toolkit_runtime::row::{Line, Row, numbered};
 
 /// A label with fewer training rows is pointed out.
 const RARE: usize = 5;
@@ -39,7 +39,7 @@ pub struct Lengths {
 
 impl Lengths {
     fn of(rows: &[Row]) -> Self {
-        let mut lengths: Vec<usize> = rows.iter().map(|row| row.text.chars().count()).collect();
+        let mut lengths: Vec<usize> = rows.iter().map(|row| row.shown_text().chars().count()).collect();
         lengths.sort_unstable();
         let percentile = |percent: usize| {
             let rank = (lengths.len() * percent).div_ceil(100);
@@ -121,7 +121,7 @@ impl Summary {
             rows: rows.len(),
             labels,
             characters: Lengths::of(rows),
-            most_words: rows.iter().map(|row| row.text.split_whitespace().count()).max().unwrap_or(0),
+            most_words: rows.iter().map(|row| row.shown_text().split_whitespace().count()).max().unwrap_or(0),
             duplicates: rows.len() - first_with_text.len(),
             conflicting_lines,
             overlap_lines,
@@ -141,7 +141,9 @@ impl Summary {
 
 impl Summary {
     /// What a user should look at before training. `known` are the labels or fields of training, in order.
-    pub fn warnings(&self, known: &[&str], is_training: bool) -> Vec<String> {
+    /// `noun` is what a row's number counts.
+    pub fn warnings(&self, known: &[&str], is_training: bool, noun: &str) -> Vec<String> {
+        let lines = |lines: &[Line]| numbered(noun, lines);
         let mut warnings = Vec::new();
         if !self.conflicting_lines.is_empty() {
             warnings

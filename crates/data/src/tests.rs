@@ -8,24 +8,22 @@ use serde_json::{Value, json};
 use toolkit_runtime::columns::{Columns, Kind};
 use toolkit_runtime::error::{Exit, contain_panic};
 use toolkit_runtime::files::env;
-use toolkit_runtime::row::{Line, Row};
 
 use crate::formats;
 use crate::infer_task::infer_task;
 use crate::options::ReadOptions;
-use crate::reading::Labelled;
 
-/// `capacity` sets where the stream's chunks end.
-fn read(bytes: &[u8], kind: Kind, capacity: usize) -> anyhow::Result<Vec<Row>> {
-    let options = ReadOptions::default().for_kind(kind);
+/// Each record's position, text and label. `capacity` sets where the stream's chunks end.
+fn read(bytes: &[u8], capacity: usize) -> anyhow::Result<Vec<[String; 3]>> {
+    let options = ReadOptions::default().for_kind(Kind::Classify);
     let input = BufReader::with_capacity(capacity, Cursor::new(bytes.to_vec()));
-    let mut split = Labelled::default();
-    for record in formats::stream(Box::new(input), "f", &options)? {
+    let mut rows = Vec::new();
+    for record in formats::stream(Box::new(input), "f", &options)?.records {
         let record = record?;
-        let line = Line::Number(record.line);
-        split.add(record, line, &options)?;
+        let [text, label] = ["text", "label"].map(|column| record.cells[column].as_str().unwrap().to_owned());
+        rows.push([record.position.to_string(), text, label]);
     }
-    Ok(split.rows)
+    Ok(rows)
 }
 
 fn awkward(random: &mut StdRng) -> String {
@@ -68,26 +66,34 @@ fn written(pairs: &[(String, String)]) -> Vec<Vec<u8>> {
 #[test]
 fn rows_come_back_from_every_text_format_wherever_the_chunks_end() {
     let mut random = StdRng::seed_from_u64(0);
+    let mut ambiguous = 0;
     for _ in 0..60 {
         let pairs: Vec<_> =
             (0..random.random_range(1..6)).map(|_| (awkward(&mut random), awkward(&mut random))).collect();
         for bytes in written(&pairs) {
-            let rows = read(&bytes, Kind::Classify, random.random_range(8..99))
-                .unwrap_or_else(|error| panic!("{error}: {bytes:?}"));
-            let found: Vec<_> =
-                rows.iter().map(|row| (row.text.clone(), row.answer.items()[0].0.to_owned())).collect();
+            let rows = match read(&bytes, random.random_range(8..99)) {
+                Ok(rows) => rows,
+                // With tabs, a quoted cell whose lines each look like a row could be read in two ways.
+                Err(error) if error.to_string().contains("take in the rows below") => {
+                    ambiguous += 1;
+                    continue;
+                }
+                Err(error) => panic!("{error}: {bytes:?}"),
+            };
+            let found: Vec<_> = rows.into_iter().map(|[_, text, label]| (text, label)).collect();
             assert_eq!(found, pairs, "{}", String::from_utf8_lossy(&bytes));
         }
     }
+    assert!(ambiguous <= 12, "{ambiguous} of 1,260 files were refused");
 }
 
 #[test]
-fn lines_count_through_quoted_breaks_blank_rows_and_any_ending() {
+fn rows_count_through_quoted_breaks_blank_rows_and_any_ending() {
     for end in ["\n", "\r\n", "\r"] {
         let text = "text;label\n\"a\nb\";x\n\n;\n5\" \"nail\";y\n\"c \"\"d\"\"\";z".replace('\n', end);
-        let rows = read(text.as_bytes(), Kind::Classify, 99).unwrap();
-        let found: Vec<_> = rows.iter().map(|row| format!("{} {}", row.line, row.text)).collect();
-        assert_eq!(found, ["2 a\nb", "6 5\" \"nail\"", "7 c \"d\""]);
+        let rows = read(text.as_bytes(), 99).unwrap();
+        let found: Vec<_> = rows.iter().map(|[row, text, _]| format!("{row} {text}")).collect();
+        assert_eq!(found, ["2 a\nb", "5 5\" \"nail\"", "6 c \"d\""]);
     }
 }
 
@@ -100,7 +106,7 @@ fn a_stray_quote_cannot_swallow_rows_and_mixed_encodings_are_refused() {
         (b"text,label\ncaf\xc3\xa9,a\ncaf\xe9,b\n", "f:3: this line is not UTF-8"),
         (b"[{\"text\": \"a\", \"label\": \"b\"},\n", "f:2: the file ends inside its JSON"),
     ] {
-        let error = read(bytes, Kind::Classify, 99).unwrap_err().to_string();
+        let error = read(bytes, 99).unwrap_err().to_string();
         assert!(error.starts_with(message), "{error}");
     }
 }
@@ -132,20 +138,35 @@ fn damaged_files_are_read_or_refused_as_bad_input() {
             "# c\n1\t#\tB-a\n2\té\tI-a\n\n-DOCSTART- O\nx O\n",
             r#"{"text": "é🙂 x", "tokens": ["é🙂", "x"], "tags": ["B-a", "O"]}"#,
             r#"[{"data": {"t": "é🙂"}, "annotations": [{"result": [{"value": {"start": 0, "end": 2, "labels": ["a"]}}]}]}]"#,
+            "nlu:\n- intent: a\n  examples: |\n    - é [x](b) [y]{\"entity\": \"c\"}\n",
+            "__label__a é x\n__label__b y\n",
+            "sent,word,tag\n1,é,O\n,x,B-a\n2,y,O\n,z,O\n",
+            "1-2\tIm\t_\t_\t_\t_\t_\t_\t_\t_\n1\té\t_\t_\t_\t_\t_\t_\t_\tname=B-a\n",
+            "a\tit is é\na\t\"it was so\n",
+            "text,labels\né,\"['a', ('b',)]\"\nx,[0 1]\n",
+            r#"{"text": {"0": "é", "1": "x"}, "label": {"0": 1.0, "1": "1"}}"#,
+            r#"[["é🙂 x", {"entities": [[4, 5, "a"]]}]]"#,
+            r#"{"tokenized_text": ["é", "x"], "ner": [[0, 1, "a"]]}"#,
+            r#"{"prompt": "é\n\n###\n", "completion": " a END"}"#,
+            r#"{"text": "é", "q.responses": ["a"], "q.responses.status": ["submitted"]}"#,
+            r#"{"text": "é", "id": 1, "q": {"choices": ["a"]}, "annotator": 1, "annotation_id": 1}"#,
             r#"{"messages": [{"role": "user", "content": [{"text": "x"}]}, {"role": "assistant", "content": "{\"a\": [1]}"}]}"#,
         ]
         .map(Vec::from),
     );
     let rounds: usize = env("FUZZ_ROUNDS").map_or(5000, |rounds| rounds.parse().unwrap());
+    let file = tempfile::NamedTempFile::new().unwrap();
     for _ in 0..rounds {
         let mut bytes = seeds.choose(&mut random).unwrap().clone();
         for _ in 0..random.random_range(1..4) {
             damage(&mut bytes, &seeds, &mut random);
         }
-        for kind in [Kind::Classify, Kind::Extract] {
-            if let Err(error) = contain_panic(|| read(&bytes, kind, 64)) {
-                assert_eq!(Exit::of(&error), Exit::BadInput, "{error:?}: {bytes:?}");
-            }
+        std::fs::write(file.path(), &bytes).unwrap();
+        let labelled =
+            |kind| contain_panic(|| ReadOptions::default().for_kind(kind).read_file(file.path())).err();
+        let unlabelled = contain_panic(|| ReadOptions::default().texts(file.path())).err();
+        for error in [Kind::Classify, Kind::Extract].map(labelled).into_iter().chain([unlabelled]).flatten() {
+            assert_eq!(Exit::of(&error), Exit::BadInput, "{error:?}: {:?}", String::from_utf8_lossy(&bytes));
         }
     }
 }
@@ -157,30 +178,16 @@ fn in_file<T>(content: &str, with: impl FnOnce(&Path) -> T) -> T {
 }
 
 fn first_answer(content: &str, options: &ReadOptions) -> Value {
-    let row = in_file(content, |path| options.labelled(&[path.into()])).unwrap().rows.remove(0);
+    let row = in_file(content, |path| options.read_file(path)).unwrap().splits.remove(0).rows.remove(0);
     row.answer.to_json(&row.text)
-}
-
-#[test]
-fn plain_lines_are_not_taken_for_tags_or_a_header() {
-    let texts = |content| -> Vec<String> {
-        in_file(content, |path| {
-            ReadOptions::default().unlabelled(path).unwrap().map(|row| row.text.unwrap()).collect()
-        })
-    };
-    for lines in ["where is my E-ticket\n", "my E-mail\na U-turn\n", "my parcel\nText, call or email me\n"] {
-        assert_eq!(texts(lines), lines.lines().collect::<Vec<_>>());
-    }
-    assert_eq!(texts("to O\nOslo B-city\n"), ["to Oslo"]);
-    assert_eq!(texts("May\nid,text\n1,hello\n"), ["hello"]);
 }
 
 #[test]
 fn after_a_spaced_separator_a_quote_opens_only_a_cell_that_it_closes() {
     let table = "label, text\na,  \"x, \"\"y\"\"\"\nb, z\nc, \"Good\" value\nd, \"open\ne, \"last\"";
     for end in ["\n", "\r\n", "\r"] {
-        let rows = read(table.replace('\n', end).as_bytes(), Kind::Classify, 99).unwrap();
-        let texts: Vec<_> = rows.iter().map(|row| row.text.as_str()).collect();
+        let rows = read(table.replace('\n', end).as_bytes(), 99).unwrap();
+        let texts: Vec<_> = rows.iter().map(|[_, text, _]| text.as_str()).collect();
         assert_eq!(texts, ["x, \"y\"", "z", "\"Good\" value", "\"open", "last"]);
     }
 }
@@ -228,10 +235,12 @@ fn inferring_a_task_tells_of_broken_spans_and_makes_no_classifier_of_them() {
 #[test]
 fn inferring_a_task_takes_neither_nested_details_nor_a_chance_length_for_spans() {
     let found = |rows: Vec<Value>| {
-        in_file(&json!(rows).to_string(), |path| infer_task(path, &ReadOptions::default())).unwrap()
+        in_file(&json!(rows).to_string(), |path| infer_task(path, &ReadOptions::default())?.read_file(path))
+            .unwrap()
+            .columns
     };
     let post = |mood| json!({"text": "so it goes", "mood": mood, "entities": {"links": [{"at": 1}]}});
     assert_eq!(found(["up", "down", "up", "down"].map(post).into()).label.as_deref(), Some("mood"));
     let words = |count| json!({"tokens": vec!["w"; count], "labels": ["a", "b"]});
-    assert_eq!(found([3, 2, 4].map(words).into()).kind, Some(Kind::Classify));
+    assert_eq!(found([3, 2, 4].map(words).into()).kind, Kind::Classify);
 }

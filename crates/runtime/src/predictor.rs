@@ -8,6 +8,7 @@ use anyhow::{Context, Result, ensure};
 use serde_json::{Value, json};
 
 use crate::bundle_files::BundleFiles;
+use crate::columns::{Columns, Kind};
 use crate::decode::options::DecodeOptions;
 use crate::engine::Engine;
 use crate::engine::runtime::{ModelFile, Runtime};
@@ -17,6 +18,7 @@ use crate::model::config;
 use crate::model::trained::Model;
 use crate::prediction::Prediction;
 use crate::task::Task;
+use crate::text::pieces::without_marks;
 use crate::text::tokenizer::Tokenizer;
 use crate::text::vocab::Vocab;
 
@@ -29,6 +31,7 @@ pub struct Predictor {
     /// How `predict` asks.
     #[doc(hidden)]
     pub options: DecodeOptions,
+    columns: Columns,
 }
 
 impl Predictor {
@@ -45,7 +48,27 @@ impl Predictor {
 
     /// The text's label, labels, spans or fields. A text that is too long to extract from is bad input.
     pub fn predict(&mut self, text: &str) -> Result<Prediction, Error> {
-        Ok(self.answered(text)?)
+        Ok(self.answered(&without_marks(text))?)
+    }
+
+    /// For a model that was trained on several text columns: each column's name, and its text. They are joined as
+    /// they were in training.
+    pub fn predict_texts(&mut self, texts: &[(&str, &str)]) -> Result<Prediction, Error> {
+        Ok(self.answered(&self.joined(texts)?)?)
+    }
+
+    #[doc(hidden)]
+    pub fn joined(&self, texts: &[(&str, &str)]) -> Result<String> {
+        let rule = self.columns.text_rule()?;
+        let mut values = Vec::new();
+        for column in &rule.columns {
+            let Some((_, text)) = texts.iter().find(|(name, _)| name == column) else {
+                let help = format!("the model reads: {}", rule.columns.join(", "));
+                return Err(bad_input(format!("there is no text for `{column}`"), help));
+            };
+            values.push((*text).to_owned());
+        }
+        Ok(rule.join(&values, self.columns.kind == Kind::Classify))
     }
 
     fn verify_and_load(files: &BundleFiles, threads: usize) -> Result<Self> {
@@ -63,15 +86,16 @@ impl Predictor {
                 .with_context(|| format!("cannot load {}", files.place(&manifest.model_file)))
         };
         let options = manifest.decode_options();
+        let columns = manifest.columns.clone();
         if threads == 1 || cfg!(target_family = "wasm") {
-            return Ok(Self { options, engine: load_engine()?, task: read_task()? });
+            return Ok(Self { options, columns, engine: load_engine()?, task: read_task()? });
         }
         // The two take about as long, so side by side they halve the cold start.
         std::thread::scope(|scope| {
             let reading = scope.spawn(read_task);
             let engine = load_engine();
             let task = reading.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic));
-            Ok(Self { options, engine: engine?, task: task? })
+            Ok(Self { options, columns, engine: engine?, task: task? })
         })
     }
 

@@ -1,11 +1,14 @@
 //! A labelled row, and the three forms that an answer takes.
 
+use std::borrow::Cow;
 use std::fmt;
 use std::ops::Range;
 
 use serde::{Deserialize, Serialize};
 
-/// Where a row starts in the user's file.
+use crate::text::pieces;
+
+/// Where a row starts in the user's file. In a table, it is the row as a spreadsheet counts it.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, schemars::JsonSchema)]
 #[serde(untagged)]
 pub enum Line {
@@ -25,13 +28,18 @@ impl fmt::Display for Line {
 
 /// The first few of some lines.
 pub fn lines<'a>(lines: impl IntoIterator<Item = &'a Line>) -> String {
+    numbered("line", lines)
+}
+
+/// The first few of some lines, or of a table's rows, as `noun` says.
+pub fn numbered<'a>(noun: &str, lines: impl IntoIterator<Item = &'a Line>) -> String {
     const MOST_SHOWN: usize = 5;
     let mut shown: Vec<String> = lines.into_iter().take(MOST_SHOWN + 1).map(Line::to_string).collect();
     if let Some(one_too_many) = shown.get_mut(MOST_SHOWN) {
         *one_too_many = "...".into();
     }
-    let noun = if shown.len() > 1 { "lines" } else { "line" };
-    format!("{noun} {}", shown.join(", "))
+    let plural = if shown.len() > 1 { "s" } else { "" };
+    format!("{noun}{plural} {}", shown.join(", "))
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -42,9 +50,14 @@ pub struct Row {
 }
 
 impl Row {
+    /// Without the marks between several texts.
+    pub fn shown_text(&self) -> Cow<'_, str> {
+        pieces::shown(&self.text)
+    }
+
     /// The text with case and spacing folded, under which two rows count as the same.
     pub fn folded(&self) -> String {
-        self.text.split_whitespace().collect::<Vec<_>>().join(" ").to_lowercase()
+        self.shown_text().split_whitespace().collect::<Vec<_>>().join(" ").to_lowercase()
     }
 }
 

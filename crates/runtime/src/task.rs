@@ -1,5 +1,7 @@
 //! A head with its tokenizer: rows to token ids, and logits to predictions.
 
+use std::borrow::Cow;
+
 use anyhow::{Result, ensure};
 
 use crate::decode::completion::{Completion, CompletionRequest};
@@ -10,6 +12,7 @@ use crate::head::Head;
 use crate::prediction::Prediction;
 use crate::row::Row;
 use crate::schema::Schema;
+use crate::text::pieces::PAIR;
 use crate::text::tokenizer::Tokenizer;
 
 pub struct Task {
@@ -27,8 +30,8 @@ impl Task {
         matches!(self.head.schema(), Schema::Labels { .. })
     }
 
-    /// The start of a text that the model reads.
-    pub fn readable<'a>(&self, text: &'a str) -> Result<&'a str> {
+    /// What the model reads of a text.
+    pub fn readable<'a>(&self, text: &'a str) -> Result<Cow<'a, str>> {
         self.head.readable(&self.tokenizer, text)
     }
 
@@ -68,6 +71,10 @@ impl Task {
     /// Fails if the engine has a tokenizer of its own and it gives other ids for this text than ours.
     pub fn check_tokens(&self, engine: &dyn Engine, text: &str, prompt: usize) -> Result<()> {
         let Ok(text) = self.readable(text) else { return Ok(()) };
+        text.split(PAIR).try_for_each(|text| self.check_one_text(engine, text, prompt))
+    }
+
+    fn check_one_text(&self, engine: &dyn Engine, text: &str, prompt: usize) -> Result<()> {
         let tokenizer = &self.tokenizer;
         let prompt = self.head.prompts().get(prompt);
         let rendered = prompt.map_or(text.into(), |prompt| prompt.render(text));

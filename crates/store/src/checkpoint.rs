@@ -73,7 +73,9 @@ pub fn save(model: &Model, folder: &Path, max_answer: usize) -> Result<()> {
     }
     atomic::write_json(&folder.join(Model::CONFIG), &config::to_json(arch, &ids))?;
     atomic::write_json(&folder.join("tokenizer_config.json"), &tokenizer_config(model))?;
-    atomic::write(&folder.join(Model::TOKENIZER), model.vocab.to_json().to_string())?;
+    let vocab = &model.vocab;
+    let tokenizer = if arch.pair_separator.is_some() { vocab.to_json_for_pairs() } else { vocab.to_json() };
+    atomic::write(&folder.join(Model::TOKENIZER), tokenizer.to_string())?;
     write_params(model, &folder.join(Model::WEIGHTS), arch.params())
 }
 

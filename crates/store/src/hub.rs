@@ -1,4 +1,4 @@
-//! Models by hub id, in the cache layout that `huggingface_hub` uses, so that the two share their downloads:
+//! Models and data files by hub id, in the cache layout that `huggingface_hub` uses, so that the two share their downloads:
 //! `models--ORG--NAME/{blobs/ETAG, snapshots/COMMIT/FILE, refs/REVISION}`.
 
 use std::fs;
@@ -6,9 +6,10 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use toolkit_runtime::digest::Digest;
 use toolkit_runtime::error::bad_input;
-use toolkit_runtime::files::{env, user_cache};
+use toolkit_runtime::files::{env, stays_inside, user_cache};
 use ureq::Body;
 use ureq::http::Response;
 
@@ -17,10 +18,19 @@ use crate::http::Client;
 use crate::{atomic, log};
 
 const MOST_REDIRECTS: usize = 5;
+const ESCAPED_IN_PATHS: &AsciiSet = &NON_ALPHANUMERIC.remove(b'/').remove(b'.').remove(b'-').remove(b'_');
 
 pub struct Repo {
     id: String,
+    is_dataset: bool,
     folder: PathBuf,
+}
+
+/// `hf://datasets/OWNER/NAME/PATH`, with an optional `@REVISION` after the name.
+pub struct DataFile {
+    pub id: String,
+    pub revision: String,
+    pub path: String,
 }
 
 /// What the hub says of one file.
@@ -90,23 +100,87 @@ pub fn is_commit(text: &str) -> bool {
     text.len() == 40 && text.bytes().all(|byte| byte.is_ascii_hexdigit())
 }
 
+/// Whether it can be an owner's or a repository's name, or a part of a revision.
+pub fn is_word(word: &str) -> bool {
+    word.starts_with(|first: char| first.is_ascii_alphanumeric())
+        && word.chars().all(|each| each.is_ascii_alphanumeric() || "-_.".contains(each))
+}
+
+impl DataFile {
+    /// `None` for a path that does not start with `hf://`.
+    pub fn parse(written: &Path) -> Result<Option<Self>> {
+        let Some(address) = written.to_str().and_then(|written| written.strip_prefix("hf://")) else {
+            return Ok(None);
+        };
+        let named = || {
+            let (owner, rest) = address.strip_prefix("datasets/")?.split_once('/')?;
+            // The hub's own Parquet copies lie on a branch whose name has slashes.
+            let rest = rest.replacen("@refs/convert/parquet/", "@refs%2Fconvert%2Fparquet/", 1);
+            let (repository, path) = rest.split_once('/')?;
+            let (name, revision) = repository.split_once('@').unwrap_or((repository, "main"));
+            let revision = revision.replace("%2F", "/");
+            let is_usable =
+                [owner, name].into_iter().chain(revision.split('/')).all(is_word) && stays_inside(path);
+            is_usable.then(|| Self { id: format!("{owner}/{name}"), revision, path: path.into() })
+        };
+        let help = "write hf://datasets/OWNER/NAME/PATH, or hf://datasets/OWNER/NAME@REVISION/PATH";
+        named()
+            .map(Some)
+            .ok_or_else(|| bad_input(format!("`hf://{address}` names no file of a data set"), help))
+    }
+
+    /// The commit that its revision names now.
+    pub fn commit(&self) -> Result<String> {
+        Repo::of_dataset(&self.id).commit_of(&self.revision, &self.path)
+    }
+
+    pub fn cached(&self, commit: &str) -> Option<PathBuf> {
+        Repo::of_dataset(&self.id).cached(commit, &self.path)
+    }
+
+    pub fn fetch(&self, commit: &str) -> Result<PathBuf> {
+        let repo = Repo::of_dataset(&self.id);
+        repo.file(commit, &self.path)?.ok_or_else(|| repo.lacks(commit, &self.path))
+    }
+
+    /// For a command that keeps no pins: a path as it is, and a file of the hub as it is there now.
+    pub fn fetch_if_named(written: &Path) -> Result<PathBuf> {
+        match Self::parse(written)? {
+            Some(file) => file.fetch(&file.commit()?),
+            None => Ok(written.into()),
+        }
+    }
+}
+
 impl Repo {
     pub fn new(id: &str) -> Self {
-        Self { id: id.to_owned(), folder: cache().join(format!("models--{}", id.replace('/', "--"))) }
+        let folder = cache().join(format!("models--{}", id.replace('/', "--")));
+        Self { id: id.to_owned(), is_dataset: false, folder }
+    }
+
+    fn of_dataset(id: &str) -> Self {
+        let folder = cache().join(format!("datasets--{}", id.replace('/', "--")));
+        Self { id: id.to_owned(), is_dataset: true, folder }
     }
 
     /// The commit that a branch or tag names: the hub's answer, or the cache's when the hub gives none.
     pub fn commit(&self, revision: &str) -> Result<String> {
+        self.commit_of(revision, "config.json")
+    }
+
+    /// `name` is a file that the repository must have.
+    fn commit_of(&self, revision: &str, name: &str) -> Result<String> {
         if is_commit(revision) {
             return Ok(revision.to_owned());
         }
         let reference = self.folder.join("refs").join(revision);
-        match self.listing(revision, "config.json") {
+        match self.listing(revision, name) {
             Ok(Some(listing)) => {
                 // The cache may be read-only, and the reference only serves later runs without a network.
                 let _ = atomic::write(&reference, &listing.commit);
                 Ok(listing.commit)
             }
+            Ok(None) if self.is_dataset => Err(self.lacks(revision, name)),
             Ok(None) => Err(bad_input(
                 format!("the hub has no model `{}` with a config.json at revision `{revision}`", self.id),
                 "check `base`; a folder's path is taken from the recipe's own folder",
@@ -116,6 +190,13 @@ impl Repo {
                 cached.ok().filter(|commit| is_commit(commit)).ok_or(error)
             }
         }
+    }
+
+    fn lacks(&self, revision: &str, name: &str) -> anyhow::Error {
+        bad_input(
+            format!("the hub has no data set `{}` with a file {name} at revision `{revision}`", self.id),
+            "name one file, as the data set's page lists it under Files",
+        )
     }
 
     fn snapshot(&self, commit: &str, name: &str) -> PathBuf {
@@ -187,14 +268,18 @@ impl Repo {
 
     fn listing(&self, revision: &str, name: &str) -> Result<Option<Listing>> {
         if offline() {
+            let local = if self.is_dataset { "give the path of a file" } else { "give a folder as `base`" };
             return Err(bad_input(
                 format!("{name} of `{}` is not in {}, and HF_HUB_OFFLINE is set", self.id, cache().display()),
-                "unset HF_HUB_OFFLINE, or give a folder as `base`",
+                format!("unset HF_HUB_OFFLINE, or {local}"),
             ));
         }
         let endpoint = env("HF_ENDPOINT").unwrap_or_else(|| "https://huggingface.co".into());
         let endpoint = endpoint.trim_end_matches('/');
-        let mut url = format!("{endpoint}/{}/resolve/{}/{name}", self.id, revision.replace('/', "%2F"));
+        let section = if self.is_dataset { "datasets/" } else { "" };
+        let file = utf8_percent_encode(name, ESCAPED_IN_PATHS);
+        let mut url =
+            format!("{endpoint}/{section}{}/resolve/{}/{file}", self.id, revision.replace('/', "%2F"));
         let client = client();
         for _ in 0..MOST_REDIRECTS {
             let response = client.head(&url)?;
@@ -205,10 +290,12 @@ impl Repo {
                     return Ok(None);
                 }
                 (401 | 403, _) => {
-                    return Err(bad_input(
-                        format!("the hub refused `{}` ({status})", self.id),
-                        "check the id in `base`; for a private or gated model, set HF_TOKEN",
-                    ));
+                    let help = if self.is_dataset {
+                        "check its owner and name; for a private or gated data set, set HF_TOKEN"
+                    } else {
+                        "check the id in `base`; for a private or gated model, set HF_TOKEN"
+                    };
+                    return Err(bad_input(format!("the hub refused `{}` ({status})", self.id), help));
                 }
                 (300..=399, Some(location)) if location.starts_with('/') => {
                     let origin: Vec<&str> = endpoint.splitn(4, '/').take(3).collect();

@@ -15,6 +15,7 @@ use toolkit_runtime::model::weights::Weights;
 use toolkit_runtime::row::{Row, SetAside};
 use toolkit_runtime::schema::Schema;
 use toolkit_runtime::task::Task;
+use toolkit_runtime::text::pieces::PAIR;
 use toolkit_runtime::text::tokenizer::Tokenizer;
 use toolkit_runtime::text::vocab::TURN_END;
 use toolkit_store::location::Location;
@@ -84,6 +85,8 @@ impl Start {
             }
         }
         let tokenizer = Tokenizer::new(&base.vocab)?;
+        let reads_pairs = !base.vocab.between().is_empty() && rows.iter().any(|row| row.text.contains(PAIR));
+        base.architecture.pair_separator = tokenizer.after.filter(|_| reads_pairs);
         head.fit_lengths(&tokenizer, &rows, base.architecture.positions)?;
         let task = Task::new(head, tokenizer)?;
         let set_aside = if needs_examples { set_aside_misfits(&task, &mut rows)? } else { Vec::new() };

@@ -2,6 +2,7 @@
 
 mod header;
 mod metadata;
+mod pairs;
 mod storage;
 mod tensors;
 pub mod tokenizer;
@@ -20,6 +21,8 @@ const VERSION: u32 = 3;
 const ALIGNMENT: usize = 32;
 
 pub fn write(model: &Model, name: &str, context: usize, storage: Storage, path: &Path) -> Result<()> {
+    let with_second_texts = pairs::with_second_texts(model)?;
+    let model = with_second_texts.as_ref().unwrap_or(model);
     let metadata = metadata::all(model, name, context, storage)?;
     let tensors = tensors::all(model, context, storage);
 

@@ -8,6 +8,7 @@ use toolkit_runtime::decode::options::DecodeOptions;
 use toolkit_runtime::decode::sampling::Sampling;
 use toolkit_runtime::error::bad_input;
 use toolkit_runtime::predictor::Predictor;
+use toolkit_runtime::text::pieces::without_marks;
 
 use crate::serve::error::HttpError;
 
@@ -62,6 +63,7 @@ impl CompletionJob {
         random: &mut StdRng,
         events: &UnboundedSender<Event>,
     ) -> Result<Vec<Completion>> {
+        let text = &*without_marks(text);
         predictor.task.readable(text).map_err(|error| bad_input(error.to_string(), ""))?;
         let mut candidates = Vec::new();
         for index in first_index..first_index + self.candidates {

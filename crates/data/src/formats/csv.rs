@@ -7,16 +7,17 @@ use anyhow::Result;
 use toolkit_runtime::columns::Kind;
 use toolkit_runtime::error::bad_input;
 
-use super::input::{Input, Text, TextFormat, not_utf8, too_long, unreadable};
+use super::input::{Input, Opened, SAMPLE_BYTES, Text, TextFormat, not_utf8, too_long, unreadable};
 use super::lines::LineCount;
 use super::quoting::{self, Unspaced};
 use super::table::{self, Cells, QUOTING, TOP};
 use crate::file_format::FileFormat;
 use crate::limits::ROW_BYTES;
 use crate::options::ReadOptions;
-use crate::record::Records;
+use crate::record::Position;
+use crate::{notice, profile};
 
-pub const FORMAT: TextFormat = TextFormat { name: FileFormat::Table, fits, records };
+pub const FORMAT: TextFormat = TextFormat { name: FileFormat::Table, title: "a table", fits, open };
 
 /// Excel's way of naming the separator: a first line such as `sep=;`.
 fn declared(sample: &str) -> Option<u8> {
@@ -28,8 +29,33 @@ fn declared(sample: &str) -> Option<u8> {
     separator.bytes().next().filter(u8::is_ascii)
 }
 
+/// Most files with tabs were written with no quoting. That shows where a quote breaks the rules, or would join lines
+/// that each have all their cells.
+fn allows_quotes(sample: &str, separator: u8, options: &ReadOptions) -> bool {
+    if let Some(stated) = options.quotes {
+        return stated;
+    }
+    let mut lines: Vec<&str> = sample.split(['\r', '\n']).filter(|line| !line.trim().is_empty()).collect();
+    if sample.len() >= SAMPLE_BYTES / 2 {
+        // The sample may end within a quoted cell.
+        lines.truncate(lines.len().saturating_sub(2));
+    }
+    let tabs = |line: &&str| line.matches('\t').count();
+    // A title may stand above.
+    let rows: Vec<&str> = lines.into_iter().skip_while(|line| tabs(line) == 0).collect();
+    if separator != b'\t' || !rows.iter().all(|line| tabs(line) == tabs(&rows[0])) {
+        return true;
+    }
+    let cells = || rows.iter().flat_map(|line| line.split('\t'));
+    let has_only_bare_quotes =
+        cells().any(|cell| cell.contains('"')) && !cells().any(|cell| cell.trim_start().starts_with('"'));
+    !has_only_bare_quotes && rows.iter().all(|line| quoting::is_sound(line.as_bytes(), separator))
+}
+
 fn first_rows(sample: &str, separator: u8, options: &ReadOptions) -> Vec<Vec<String>> {
-    let rows = Rows::new(Box::new(io::Cursor::new(sample.to_owned())), String::new(), separator, options);
+    let quotes = allows_quotes(sample, separator, options);
+    let rows =
+        Rows::new(Box::new(io::Cursor::new(sample.to_owned())), String::new(), separator, quotes, options);
     rows.take(2 * TOP).flatten().map(|(_, cells)| cells).filter(|cells| table::width(cells) > 0).collect()
 }
 
@@ -87,19 +113,57 @@ fn fits(sample: &str, options: &ReadOptions) -> bool {
     header(&top, options).is_some()
 }
 
-fn records(text: Text, options: &ReadOptions) -> Records {
+/// Whether texts to answer start with what looks like a header: names, above rows that have as many cells. Of one
+/// column, only the file's name can tell.
+pub fn has_unknown_header(text: &Text, options: &ReadOptions) -> bool {
+    let separator = separator(&text.sample, options);
+    let rows = first_rows(&text.sample, separator, options);
+    let rows: Vec<&Vec<String>> = match rows.iter().position(|cells| cells.len() > 1) {
+        Some(header @ 0..3) => rows[header..].iter().collect(),
+        _ => rows.iter().collect(),
+    };
+    let [first, below @ ..] = &rows[..] else { return false };
+    let is_name = |cell: &String| {
+        profile::words(cell) <= 3 && !cell.ends_with(['.', '?', '!']) && !cell.starts_with(char::is_numeric)
+    };
+    let is_called_table = [".csv", ".tsv"].iter().any(|ending| text.name.to_lowercase().contains(ending));
+    let are_alike = 2 * below.iter().filter(|cells| cells.len() == first.len()).count() > below.len();
+    match first.len() {
+        1 => is_called_table && is_name(&first[0]) && !below.is_empty(),
+        // In a sentence, a space follows a comma or a semicolon.
+        _ if is_called_table => are_alike || first.iter().all(is_name),
+        _ if separator == b'\t' => are_alike,
+        _ => are_alike && first.iter().all(|cell| is_name(cell) && !cell.starts_with(' ')),
+    }
+}
+
+fn open(text: Text, options: &ReadOptions) -> Result<Opened> {
     let Text { mut input, name, sample } = text;
     let separator = separator(&sample, options);
+    let quotes = allows_quotes(&sample, separator, options);
+    if !quotes && options.quotes.is_none() {
+        notice::tell(format!("{name}: its quotes are read as part of the text (quotes = false)"));
+    }
     let top = first_rows(&sample, separator, options);
     let names = header(&top, options).or_else(|| top.iter().find(|cells| table::width(cells) > 1));
     let spaced: Vec<bool> = names.into_iter().flatten().map(|name| name.starts_with(' ')).collect();
     if spaced.contains(&true) {
-        let unspaced = Unspaced::new(input, separator, options.allows_quotes(), spaced);
+        let unspaced = Unspaced::new(input, separator, quotes, spaced);
         input = Box::new(BufReader::new(unspaced));
     }
     let declarations = usize::from(declared(&sample).is_some());
-    let rows = Rows::new(input, name.clone(), separator, options).skip(declarations);
-    table::records(rows, name, options, false)
+    let rows = Rows::new(input, name.clone(), separator, quotes, options).skip(declarations);
+    let mut opened = table::records(rows, name, options, false)?;
+    opened.settings.quotes = (!quotes).then_some(false);
+    Ok(opened)
+}
+
+/// Whether a record of several lines would be as many whole rows without its quotes.
+fn joins_rows(record: &[u8], cells: usize) -> bool {
+    let lines: Vec<&[u8]> =
+        record.split(|byte| b"\r\n".contains(byte)).filter(|line| !line.is_empty()).collect();
+    let tabs = |line: &[u8]| line.iter().filter(|byte| **byte == b'\t').count();
+    lines.len() > 1 && cells > 1 && lines.iter().all(|line| tabs(line) + 1 == cells)
 }
 
 /// Keeps what has been read, until its record is taken.
@@ -124,14 +188,17 @@ struct Rows {
     name: String,
     separator: u8,
     quotes: bool,
+    /// With tabs, nothing but the first rows has shown that quotes are more than text.
+    doubts_quotes: bool,
     /// Offsets count the characters that are there, so an extractor's texts keep their line endings.
     plain_breaks: bool,
     count: LineCount,
+    /// The line breaks within cells so far, which start no row.
+    inner_breaks: usize,
 }
 
 impl Rows {
-    fn new(input: Input, name: String, separator: u8, options: &ReadOptions) -> Self {
-        let quotes = options.allows_quotes();
+    fn new(input: Input, name: String, separator: u8, quotes: bool, options: &ReadOptions) -> Self {
         let mut builder = csv::ReaderBuilder::new();
         builder.delimiter(separator).quoting(quotes).has_headers(false).flexible(true);
         let reader = builder.from_reader(Tapped { input, kept: Vec::new() });
@@ -140,8 +207,10 @@ impl Rows {
             name,
             separator,
             quotes,
+            doubts_quotes: quotes && separator == b'\t' && options.quotes.is_none(),
             plain_breaks: options.task_kind() != Some(Kind::Extract),
             count: LineCount::START,
+            inner_breaks: 0,
         }
     }
 
@@ -162,16 +231,35 @@ impl Rows {
         let (blank, own) = raw.split_at(blank_bytes);
         self.count.pass_all(blank);
         let line = self.count.line;
+        let position = if self.inner_breaks == 0 {
+            Position::Line(line)
+        } else {
+            Position::Row(line - self.inner_breaks)
+        };
         self.count.pass_all(own);
+        for cell in &cells {
+            let mut within = LineCount::START;
+            within.pass_all(cell);
+            self.inner_breaks += within.line - 1;
+        }
         if self.quotes && !quoting::is_sound(own, self.separator) {
             let help = format!("{QUOTING}; if this file's quotes are plain text, set quotes = false");
             return Err(bad_input(
-                format!("{}:{line}: a quoted cell does not end where its quotes do", self.name),
+                format!("{}: a quoted cell does not end where its quotes do", position.within(&self.name)),
                 help,
             ));
         }
+        if self.doubts_quotes && joins_rows(own, cells.len()) {
+            return Err(bad_input(
+                format!(
+                    "{}: a quote opens a cell that would take in the rows below it",
+                    position.within(&self.name)
+                ),
+                "if this file's quotes are plain text, set quotes = false or --quotes false; if not, set quotes = true",
+            ));
+        }
         let texts: Vec<String> = cells.iter().map(|cell| self.text(cell, line)).collect::<Result<_>>()?;
-        Ok(Some((line, texts)))
+        Ok(Some((position, texts)))
     }
 
     fn text(&self, cell: &[u8], line: usize) -> Result<String> {

@@ -1,17 +1,18 @@
-//! jsonl, a JSON array of objects, or objects that each take several lines.
+//! jsonl, a JSON array of rows, rows that each take several lines, or one object that holds them all.
 
 use anyhow::Result;
 use serde_json::{Map, Value};
 use toolkit_runtime::error::bad_input;
 
-use super::input::{Input, Text, TextFormat, not_utf8, too_long, unreadable};
+use super::frames;
+use super::input::{Input, Opened, Text, TextFormat, not_utf8, too_long, unreadable};
 use super::lines::{LineCount, Lines};
 use crate::file_format::FileFormat;
-use crate::limits::ROW_BYTES;
+use crate::limits::{DOCUMENT_BYTES, ROW_BYTES};
 use crate::options::ReadOptions;
-use crate::record::{Record, Records};
+use crate::record::{Position, Record, Records};
 
-pub const FORMAT: TextFormat = TextFormat { name: FileFormat::Json, fits, records };
+pub const FORMAT: TextFormat = TextFormat { name: FileFormat::Json, title: "JSON", fits, open };
 
 fn is_array(sample: &str) -> bool {
     let Some(rest) = sample.trim_start().strip_prefix('[') else { return false };
@@ -30,19 +31,63 @@ fn fits(sample: &str, _: &ReadOptions) -> bool {
     sample.trim_start().starts_with('{') || is_array(sample) || has_whole_object(sample)
 }
 
-fn records(text: Text, _: &ReadOptions) -> Records {
-    let Text { input, name, sample } = text;
-    let first_line = sample.trim_start().split(['\r', '\n']).next().unwrap_or_default();
-    if is_array(&sample) || first_line.trim() == "{" {
-        return Box::new(Objects { input: Some(input), name, count: LineCount::START, in_array: false });
-    }
-    let lines = Lines::new(input, name.clone()).filled();
-    Box::new(lines.map(move |line| line.and_then(|(line, text)| parse(&text, &name, line))))
+/// Whether the first object's first value is an object or a list, as in a data frame.
+fn may_hold_all_rows(sample: &str) -> bool {
+    let first_value = sample.trim_start().strip_prefix('{').and_then(|open| open.split_once("\":"));
+    first_value.is_some_and(|(_, value)| value.trim_start().starts_with(['{', '[']))
 }
 
-fn parse(text: &str, name: &str, line: usize) -> Result<Record> {
-    let cells = serde_json::from_str(text).map_err(|error| not_an_object(&error, name, line))?;
-    Ok(Record { line, cells, tabular: false })
+fn open(text: Text, _: &ReadOptions) -> Result<Opened> {
+    let Text { input, name, sample } = text;
+    let first_line = sample.trim_start().split(['\r', '\n']).next().unwrap_or_default();
+    let is_whole = |line: &str| serde_json::from_str::<Value>(line).is_ok();
+    // spaCy's pairs of a text and its annotations may be a line each.
+    let is_pair =
+        first_line.starts_with("[\"") && is_whole(first_line) && first_line.trim_end().ends_with("}]");
+    let is_document = may_hold_all_rows(&sample) && !is_whole(first_line) && !has_whole_object(&sample);
+    let mut records: Records = if (is_array(&sample) && !is_pair) || first_line.trim() == "{" || is_document {
+        let most_bytes = if is_document { DOCUMENT_BYTES } else { ROW_BYTES };
+        Box::new(Objects {
+            input: Some(input),
+            name,
+            count: LineCount::START,
+            in_array: false,
+            rows: 0,
+            most_bytes,
+        })
+    } else {
+        let lines = Lines::new(input, name.clone()).filled();
+        Box::new(lines.map(move |line| line.and_then(|(line, text)| parse(&text, &name, line, is_pair))))
+    };
+    if !sample.trim_start().starts_with('{') {
+        return Ok(Opened::of(records));
+    }
+    let first: Vec<Result<Record>> = match records.next() {
+        Some(Ok(Record { position, cells, .. })) => match frames::unpack(cells) {
+            Ok(rows) => {
+                (1..).zip(rows).map(|(row, cells)| Ok(Record::new(Position::Row(row), cells))).collect()
+            }
+            Err(cells) => vec![Ok(Record::new(position, cells))],
+        },
+        other => other.into_iter().collect(),
+    };
+    Ok(Opened::of(first.into_iter().chain(records)))
+}
+
+/// A row that is a list is a text and an object about it, as spaCy has them, or else has columns named 1, 2 and so on.
+fn parse(text: &str, name: &str, line: usize, may_be_list: bool) -> Result<Record> {
+    let failed = |error| not_an_object(&error, name, line);
+    if !may_be_list || !text.trim_start().starts_with('[') {
+        return Ok(Record::new(Position::Line(line), serde_json::from_str(text).map_err(failed)?));
+    }
+    let list: Vec<Value> = serde_json::from_str(text).map_err(failed)?;
+    let cells = match &list[..] {
+        [text @ Value::String(_), Value::Object(about)] => {
+            [("text".to_owned(), text.clone())].into_iter().chain(about.clone()).collect()
+        }
+        _ => (1..).map(|number: usize| number.to_string()).zip(list).collect(),
+    };
+    Ok(Record::new(Position::Line(line), cells))
 }
 
 fn not_an_object(error: &serde_json::Error, name: &str, first_line: usize) -> anyhow::Error {
@@ -56,7 +101,7 @@ fn not_an_object(error: &serde_json::Error, name: &str, first_line: usize) -> an
     bad_input(format!("{name}:{line}: not a JSON object: {cause} at column {}", error.column()), help)
 }
 
-/// How deep among objects a reader of bytes is.
+/// How deep among objects and lists a reader of bytes is.
 #[derive(Default)]
 struct Nesting {
     depth: usize,
@@ -73,8 +118,8 @@ impl Nesting {
         }
         match byte {
             b'"' => self.in_string = true,
-            b'{' => self.depth += 1,
-            b'}' => self.depth -= 1,
+            b'{' | b'[' => self.depth += 1,
+            b'}' | b']' => self.depth -= 1,
             _ => {}
         }
     }
@@ -87,6 +132,10 @@ struct Objects {
     name: String,
     count: LineCount,
     in_array: bool,
+    /// Those read so far.
+    rows: usize,
+    /// Of the next object.
+    most_bytes: usize,
 }
 
 impl Objects {
@@ -107,13 +156,13 @@ impl Objects {
                     "it was cut short; export it again",
                 ));
             }
-            if object.len() > ROW_BYTES {
-                return Err(too_long(&self.name, first_line));
+            if object.len() > self.most_bytes {
+                return Err(self.too_long(first_line));
             }
             for (at, &byte) in bytes.iter().enumerate() {
                 self.count.pass(byte);
                 if nesting.depth == 0 {
-                    if byte != b'{' {
+                    if byte != b'{' && !(byte == b'[' && self.in_array) {
                         self.pass_between_objects(byte)?;
                         continue;
                     }
@@ -128,6 +177,18 @@ impl Objects {
             }
             input.consume(count);
         }
+    }
+
+    fn too_long(&self, line: usize) -> anyhow::Error {
+        if self.most_bytes == ROW_BYTES {
+            return too_long(&self.name, line);
+        }
+        let message = format!(
+            "{}:{line}: one JSON object is larger than the limit of {} MiB",
+            self.name,
+            DOCUMENT_BYTES >> 20
+        );
+        bad_input(message, "write a row a line; in pandas, to_json(orient=\"records\", lines=True)")
     }
 
     fn pass_between_objects(&mut self, byte: u8) -> Result<()> {
@@ -157,7 +218,16 @@ impl Iterator for Objects {
             Err(error) => return Some(Err(error)),
         };
         self.input = Some(input);
+        self.most_bytes = ROW_BYTES;
         let text = std::str::from_utf8(&bytes).map_err(|_| not_utf8(&self.name, line));
-        Some(text.and_then(|text| parse(text, &self.name, line)))
+        let mut record = text.and_then(|text| parse(text, &self.name, line, true));
+        self.rows += 1;
+        // Where rows share a line, its number would not tell them apart.
+        if line < self.rows
+            && let Ok(record) = &mut record
+        {
+            record.position = Position::Row(self.rows);
+        }
+        Some(record)
     }
 }

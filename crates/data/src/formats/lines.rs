@@ -3,13 +3,13 @@
 use anyhow::Result;
 use serde_json::{Map, Value};
 
-use super::input::{Input, Text, TextFormat, not_utf8, too_long, unreadable};
+use super::input::{Input, Opened, Text, TextFormat, not_utf8, too_long, unreadable};
 use crate::file_format::FileFormat;
 use crate::limits::ROW_BYTES;
 use crate::options::ReadOptions;
-use crate::record::{Record, Records};
+use crate::record::{Position, Record};
 
-pub const FORMAT: TextFormat = TextFormat { name: FileFormat::Lines, fits, records };
+pub const FORMAT: TextFormat = TextFormat { name: FileFormat::Lines, title: "plain lines", fits, open };
 
 /// The line that a reader of bytes has reached.
 pub struct LineCount {
@@ -96,12 +96,14 @@ impl Iterator for Lines {
 
 /// Plain lines have neither answers nor cells.
 fn fits(_: &str, options: &ReadOptions) -> bool {
-    options.kind.is_none() && options.separator.is_none()
+    let names_column =
+        options.template.is_some() || options.text.as_ref().is_some_and(|text| text.all() != ["text"]);
+    options.kind.is_none() && options.separator.is_none() && options.header.is_none() && !names_column
 }
 
-fn records(text: Text, _: &ReadOptions) -> Records {
+fn open(text: Text, _: &ReadOptions) -> Result<Opened> {
     let lines = Lines::new(text.input, text.name).filled();
-    Box::new(lines.map(|line| line.map(|(number, text)| record(number, text))))
+    Ok(Opened::of(lines.map(|line| line.map(|(number, text)| record(number, text)))))
 }
 
 /// A line that is a JSON object is taken as one: in a pipe, the format is told from the first line alone.
@@ -110,5 +112,5 @@ fn record(line: usize, text: String) -> Record {
         Ok(object) => object,
         Err(_) => Map::from_iter([("text".to_owned(), Value::String(text))]),
     };
-    Record { line, cells, tabular: false }
+    Record::new(Position::Line(line), cells)
 }

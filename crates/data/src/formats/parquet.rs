@@ -9,19 +9,19 @@ use parquet::record::reader::RowIter;
 use serde_json::{Map, Value};
 use toolkit_runtime::error::contain_panic;
 
-use super::input::{BinaryFormat, unreadable};
+use super::input::{BinaryFormat, Opened, unreadable};
 use crate::limits;
 use crate::options::ReadOptions;
-use crate::record::{Record, Records};
+use crate::record::{Position, Record};
 
-pub const FORMAT: BinaryFormat = BinaryFormat { fits, records };
+pub const FORMAT: BinaryFormat = BinaryFormat { title: "Parquet", fits, open };
 
 /// The control byte tells it from a text that starts with the same letters.
 fn fits(start: &[u8]) -> bool {
     matches!(start, [b'P', b'A', b'R', b'1', 0..0x20, ..])
 }
 
-fn records(file: File, name: String, _: &ReadOptions) -> Result<Records> {
+fn open(file: File, name: String, _: &ReadOptions) -> Result<Opened> {
     let most_bytes = limits::unpacked(file.metadata()?.len());
     let reader =
         contain_panic(|| Ok(SerializedFileReader::new(file)?)).map_err(|error| unreadable(&name, error))?;
@@ -31,7 +31,7 @@ fn records(file: File, name: String, _: &ReadOptions) -> Result<Records> {
         return Err(unreadable(&name, limits::unpacks_too_far()));
     }
     let classes = class_names(&reader);
-    Ok(Box::new(Rows { rest: Some(reader.into_iter()), name, classes, line: 0 }))
+    Ok(Opened::of(Rows { rest: Some(reader.into_iter()), name, classes, line: 0 }))
 }
 
 struct Rows {
@@ -48,7 +48,7 @@ impl Rows {
         for (column, cell) in row.get_column_iter() {
             cells.insert(column.clone(), named(cell.to_json_value(), &self.classes[column]));
         }
-        Record { line: self.line, cells, tabular: false }
+        Record::new(Position::Line(self.line), cells)
     }
 }
 
@@ -84,8 +84,12 @@ fn named(cell: Value, feature: &Value) -> Value {
             class.as_u64().map_or(Value::Null, |class| feature["names"][class as usize].clone())
         }
         Value::Array(cells) => {
-            let inner = feature.get("feature").unwrap_or(&feature[0]);
+            let inner = feature.get("feature").or(feature.get(0)).unwrap_or(feature);
             cells.into_iter().map(|cell| named(cell, inner)).collect()
+        }
+        Value::Object(cells) => {
+            let inner = feature.get("feature").unwrap_or(feature);
+            cells.into_iter().map(|(key, cell)| (key.clone(), named(cell, &inner[&key]))).collect()
         }
         other => other,
     }

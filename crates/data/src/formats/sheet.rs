@@ -1,34 +1,58 @@
-//! One sheet of an xlsx workbook.
+//! One sheet of a workbook: xlsx, xlsb, xls or ods.
 
 use std::fs::File;
-use std::io::{self, BufReader, Read};
+use std::io::{self, BufReader, Read, Seek};
 
-use anyhow::Result;
-use calamine::{Data, Reader, SheetType, SheetVisible, Xlsx};
-use toolkit_runtime::error::{bad_input, suggest};
+use anyhow::{Context, Result};
+use calamine::{Data, Ods, Reader, SheetType, SheetVisible, Sheets, Xls, Xlsb, Xlsx};
+use toolkit_runtime::error::{bad_input, contain_panic, suggest};
 
-use super::input::{BinaryFormat, unreadable};
+use super::input::{BinaryFormat, Opened, unreadable};
 use super::table::{self, Cells, TOP};
 use crate::limits;
 use crate::options::ReadOptions;
-use crate::record::Records;
+use crate::record::Position;
 
-pub const FORMAT: BinaryFormat = BinaryFormat { fits, records };
+pub const FORMAT: BinaryFormat = BinaryFormat { title: "a workbook", fits, open };
 
-type Workbook = Xlsx<BufReader<File>>;
+const ZIP_START: &[u8] = b"PK\x03\x04";
+const OLD_EXCEL_START: &[u8] = b"\xd0\xcf\x11\xe0";
 
-/// A workbook is a zip file.
+type Workbook = Sheets<BufReader<File>>;
+
 fn fits(start: &[u8]) -> bool {
-    start.starts_with(b"PK\x03\x04")
+    start.starts_with(ZIP_START) || start.starts_with(OLD_EXCEL_START)
 }
 
-fn records(file: File, name: String, options: &ReadOptions) -> Result<Records> {
-    check_size(&file).map_err(|error| unreadable(&name, error))?;
-    let mut book = Xlsx::new(BufReader::new(file))
-        .map_err(|error| unreadable(&name, format_args!("it is a zip file, but not xlsx: {error}")))?;
+fn workbook(mut file: File) -> Result<Workbook> {
+    let mut start = [0; 4];
+    file.read_exact(&mut start)?;
+    file.rewind()?;
+    if start == OLD_EXCEL_START {
+        return Ok(Sheets::Xls(
+            Xls::new(BufReader::new(file)).context("it is no xls file, or it has a password")?,
+        ));
+    }
+    let entries = checked_entries(&file)?;
+    file.rewind()?;
+    let has = |entry: &str| entries.iter().any(|name| name == entry);
+    let file = BufReader::new(file);
+    Ok(if has("content.xml") {
+        Sheets::Ods(Ods::new(file)?)
+    } else if has("xl/workbook.bin") {
+        Sheets::Xlsb(Xlsb::new(file)?)
+    } else {
+        Sheets::Xlsx(Xlsx::new(file).context("it is a zip file, but no workbook")?)
+    })
+}
+
+fn open(file: File, name: String, options: &ReadOptions) -> Result<Opened> {
+    // The crate panics on some damaged files.
+    let failed = |error: anyhow::Error| unreadable(&name, format_args!("{error:#}"));
+    let mut book = contain_panic(|| workbook(file)).map_err(failed)?;
     let mut filled = Vec::new();
     for sheet in sheets_to_read(&book, &name, options)? {
-        let rows = rows(&mut book, &sheet).map_err(|error| unreadable(&name, error))?;
+        let rows = contain_panic(|| rows(&mut book, &sheet)).map_err(failed)?;
         if !rows.is_empty() {
             filled.push((sheet, rows));
         }
@@ -46,7 +70,7 @@ fn records(file: File, name: String, options: &ReadOptions) -> Result<Records> {
         ));
     }
     let rows = filled.into_iter().flat_map(|(_, rows)| rows);
-    Ok(table::records(rows.map(Ok), name, options, true))
+    table::records(rows.map(Ok), name, options, true)
 }
 
 /// The sheet that is named, or else the visible worksheets.
@@ -64,40 +88,55 @@ fn sheets_to_read(book: &Workbook, name: &str, options: &ReadOptions) -> Result<
     Ok(visible.map(|sheet| sheet.name.clone()).collect())
 }
 
-/// An entry's stated size can lie, so each is unpacked and counted.
-fn check_size(file: &File) -> io::Result<()> {
+/// The names of a zip file's entries. An entry's stated size can lie, so each is unpacked and counted.
+fn checked_entries(file: &File) -> io::Result<Vec<String>> {
     let mut archive = zip::ZipArchive::new(BufReader::new(file))?;
     let mut bytes_left = limits::unpacked(file.metadata()?.len());
+    let mut names = Vec::new();
     for index in 0..archive.len() {
-        let mut entry = archive.by_index(index)?.take(bytes_left + 1);
+        let entry = archive.by_index(index)?;
+        names.push(String::from_utf8_lossy(entry.name_raw()).into_owned());
+        let mut entry = entry.take(bytes_left + 1);
         let size = io::copy(&mut entry, &mut io::sink())?;
         bytes_left = bytes_left.checked_sub(size).ok_or_else(limits::unpacks_too_far)?;
     }
-    Ok(())
+    Ok(names)
 }
 
-/// Cell by cell: as a dense range, one stray cell far off would take all memory.
-fn rows(book: &mut Workbook, sheet: &str) -> Result<Vec<Cells>, calamine::XlsxError> {
-    const COLUMNS: usize = 1024;
-    let mut reader = book.worksheet_cells_reader(sheet)?;
-    let mut rows: Vec<Cells> = Vec::new();
-    while let Some(cell) = reader.next_cell()? {
-        let (row, column) = cell.get_position();
-        let line = row as usize + 1;
-        let column = column as usize;
-        let text = shown(cell.get_value().clone().into());
-        if text.is_empty() || column >= COLUMNS {
-            continue;
+fn rows(book: &mut Workbook, sheet: &str) -> Result<Vec<Cells>> {
+    let mut rows = Vec::new();
+    // Cell by cell where the crate can: as a dense range, one stray cell far off takes much memory.
+    if let Sheets::Xlsx(book) = book {
+        let mut reader = book.worksheet_cells_reader(sheet)?;
+        while let Some(cell) = reader.next_cell()? {
+            let (row, column) = cell.get_position();
+            put(&mut rows, row as usize, column as usize, cell.get_value().clone().into());
         }
-        if rows.last().is_none_or(|(last, _)| *last != line) {
-            rows.push((line, Vec::new()));
-        }
-        if let Some((_, cells)) = rows.last_mut() {
-            cells.resize(cells.len().max(column + 1), String::new());
-            cells[column] = text;
-        }
+        return Ok(rows);
+    }
+    let range = book.worksheet_range(sheet)?;
+    let (top, left) = range.start().unwrap_or_default();
+    for (row, column, cell) in range.used_cells() {
+        put(&mut rows, top as usize + row, left as usize + column, cell.clone());
     }
     Ok(rows)
+}
+
+/// Cells come row by row, counted from 0.
+fn put(rows: &mut Vec<Cells>, row: usize, column: usize, cell: Data) {
+    const COLUMNS: usize = 1024;
+    let position = Position::Line(row + 1);
+    let text = shown(cell);
+    if text.is_empty() || column >= COLUMNS {
+        return;
+    }
+    if rows.last().is_none_or(|(last, _)| *last != position) {
+        rows.push((position, Vec::new()));
+    }
+    if let Some((_, cells)) = rows.last_mut() {
+        cells.resize(cells.len().max(column + 1), String::new());
+        cells[column] = text;
+    }
 }
 
 fn shown(cell: Data) -> String {

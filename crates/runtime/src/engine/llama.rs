@@ -120,7 +120,11 @@ impl Engine for Llama {
     fn score(&mut self, windows: &[&[u32]]) -> Result<Vec<Vec<f32>>> {
         let [ids] = windows else { bail!("llama.cpp is fed one row at a time") };
         self.begin(&[])?;
-        self.feed(ids, |_| true)?;
+        // llama.cpp has no token types, so the file holds each token a second time for a pair's second text.
+        let arch = &self.head.as_ref().context("the bundle has no head")?.architecture;
+        let typed =
+            ids.iter().zip(arch.token_types(ids)).map(|(id, kind)| id + (kind * arch.vocab_size) as u32);
+        self.feed(&typed.collect::<Vec<_>>(), |_| true)?;
         let head = self.head.as_ref().context("the bundle has no head")?;
         let mut hidden = Matrix::zeros((0, head.architecture.hidden_size));
         for position in head.architecture.pooled_positions(ids.len()) {

@@ -70,6 +70,7 @@ impl Network {
 
     fn embed(&self, ids: &[u32], first: usize) -> Result<Matrix> {
         let arch = &self.architecture;
+        let types = arch.token_types(ids);
         let ids: Vec<usize> = ids.iter().map(|id| *id as usize).collect();
         ensure!(!ids.is_empty(), "there are no tokens to read");
         ensure!(ids.iter().all(|id| *id < arch.vocab_size), "the tokenizer has more tokens than the model");
@@ -80,7 +81,7 @@ impl Network {
             hidden += &table.slice(s![start..start + ids.len(), ..]);
         }
         if let Some(table) = self.weights.get(&Module::TokenTypes.param()) {
-            hidden += &table.row(0);
+            hidden += &table.select(Axis(0), &types);
         }
         Ok(self.norm(hidden, Module::EmbeddingNorm.param()))
     }

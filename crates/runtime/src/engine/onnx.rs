@@ -126,7 +126,10 @@ impl Engine for Onnx {
         let [ids] = windows else { bail!("ONNX Runtime is fed one row at a time") };
         let mut inputs = inputs(ids, ids.len())?;
         if self.arch.takes_token_types() {
-            inputs.push(("token_type_ids", row(ids.iter().map(|_| 0))?));
+            inputs.push((
+                "token_type_ids",
+                row(self.arch.token_types(ids).into_iter().map(|kind| kind as i64))?,
+            ));
         }
         values(self.session.run(inputs)?.get("logits"))
     }

@@ -1,5 +1,6 @@
 //! The `generate` head: a prompt in, and the answer written token by token.
 
+use std::borrow::Cow;
 use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::{Context, Result, ensure};
@@ -19,6 +20,7 @@ use crate::model::output::{Output, Reads};
 use crate::prediction::{Prediction, elapsed_ms};
 use crate::row::Row;
 use crate::schema::Schema;
+use crate::text::pieces;
 use crate::text::prompt::Prompt;
 use crate::text::tokenizer::Tokenizer;
 
@@ -45,7 +47,7 @@ pub struct Generator {
 /// A text in its prompt.
 struct Prompted<'a> {
     /// What is read of the text.
-    text: &'a str,
+    text: Cow<'a, str>,
     ids: Vec<u32>,
     /// How many of the first ids are the prompt's fixed start, which an engine computes once.
     shared: usize,
@@ -89,7 +91,7 @@ impl Generator {
     ) -> Result<Prompted<'a>> {
         let text = self.readable(tokenizer, text)?;
         let prompt = self.prompts.get(options.prompt).context("the bundle has no such prompt")?;
-        let ids = prompt.ids(tokenizer, text)?;
+        let ids = prompt.ids(tokenizer, &text)?;
         let shared = match options.decoding {
             // A stock client feeds the prompt whole, and in int8 that gives slightly other numbers.
             Decoding::Free => 0,
@@ -122,7 +124,7 @@ impl Generator {
             decoding,
         };
         let prediction = Prediction { prompt_tokens: prompted.ids.len(), truncated, ..Prediction::default() };
-        Generation::new(constraint, prompted.ids[prompted.shared..].to_vec(), prompted.text, prediction)
+        Generation::new(constraint, prompted.ids[prompted.shared..].to_vec(), &prompted.text, prediction)
     }
 
     /// Each label's probability under the constraint, where labels take several tokens: one pass for each fork.
@@ -266,7 +268,7 @@ impl TaskHead for Generator {
                 batch.run(engine, &mut predictions)?;
                 batch = Batch::new();
             }
-            let truncated = prompted.text.len() < text.len();
+            let truncated = pieces::is_cut(&prompted.text, text);
             batch.prefix = prefix.to_vec();
             batch.tokens += prompted.ids.len();
             batch
@@ -282,7 +284,7 @@ impl TaskHead for Generator {
     }
 
     /// A label can be told from a long text's start, but fields cannot.
-    fn readable<'a>(&self, tokenizer: &Tokenizer, text: &'a str) -> Result<&'a str> {
+    fn readable<'a>(&self, tokenizer: &Tokenizer, text: &'a str) -> Result<Cow<'a, str>> {
         let limit = self.lengths.max_length;
         let start = tokenizer.truncate(text, limit)?;
         let may_be_cut = !matches!(self.schema, Schema::Fields { .. });
@@ -298,9 +300,9 @@ impl TaskHead for Generator {
         for row in rows {
             let text = tokenizer.truncate(&row.text, self.lengths.max_length)?;
             for prompt in &self.prompts {
-                used.extend(prompt.ids(tokenizer, text)?);
+                used.extend(prompt.ids(tokenizer, &text)?);
             }
-            used.extend(absent_value_ids(tokenizer, row, text)?);
+            used.extend(absent_value_ids(tokenizer, row, &text)?);
         }
         for phrase in self.schema.phrases() {
             used.extend(tokenizer.phrase(&phrase)?);

@@ -1,6 +1,7 @@
 //! What every head provides. Training, every engine and every command go through this, so they cannot disagree.
 
 use std::any::Any;
+use std::borrow::Cow;
 use std::collections::BTreeSet;
 
 use anyhow::Result;
@@ -104,9 +105,9 @@ pub trait TaskHead: Any + Send + Sync {
         &[]
     }
 
-    /// The start of a text that the model reads. Fails for a text that must not be cut and does not fit.
-    fn readable<'a>(&self, _tokenizer: &Tokenizer, text: &'a str) -> Result<&'a str> {
-        Ok(text)
+    /// What the model reads of a text. Fails for a text that must not be cut and does not fit.
+    fn readable<'a>(&self, _tokenizer: &Tokenizer, text: &'a str) -> Result<Cow<'a, str>> {
+        Ok(text.into())
     }
 
     /// The tokens that a trimmed vocabulary must keep for these rows.
@@ -114,8 +115,8 @@ pub trait TaskHead: Any + Send + Sync {
         let mut used = BTreeSet::new();
         for row in rows {
             let text = self.readable(tokenizer, &row.text)?;
-            used.extend(tokenizer.encode(text)?);
-            used.extend(absent_value_ids(tokenizer, row, text)?);
+            used.extend(tokenizer.encode(&text)?);
+            used.extend(absent_value_ids(tokenizer, row, &text)?);
         }
         Ok(used)
     }

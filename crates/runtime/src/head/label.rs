@@ -1,5 +1,6 @@
 //! The `label` head: one label or several from one pass.
 
+use std::borrow::Cow;
 use std::collections::HashMap;
 
 use anyhow::{Context, Result, ensure};
@@ -17,6 +18,7 @@ use crate::row::{Answer, Row};
 use crate::schema::Schema;
 use crate::score::calibration::{Outcomes, sigmoid, softmax};
 use crate::score::metrics::main_score;
+use crate::text::pieces;
 use crate::text::tokenizer::Tokenizer;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -68,11 +70,11 @@ impl Classifier {
 
     fn window(&self, tokenizer: &Tokenizer, text: &str) -> Result<Window> {
         let start = self.readable(tokenizer, text)?;
-        let mut ids = tokenizer.encode(start)?;
+        let mut ids = tokenizer.encode(&start)?;
         ids.truncate(self.lengths.max_length);
         let ids = tokenizer.framed(&ids);
         ensure!(!ids.is_empty(), "the text is empty");
-        Ok(Window { ids, truncated: start.len() < text.len() })
+        Ok(Window { ids, truncated: pieces::is_cut(&start, text) })
     }
 
     fn scores(&self, logits: &[f32]) -> Vec<f64> {
@@ -218,7 +220,7 @@ impl TaskHead for Classifier {
     }
 
     /// A label can be told from a long text's start.
-    fn readable<'a>(&self, tokenizer: &Tokenizer, text: &'a str) -> Result<&'a str> {
+    fn readable<'a>(&self, tokenizer: &Tokenizer, text: &'a str) -> Result<Cow<'a, str>> {
         tokenizer.truncate(text, self.lengths.max_length)
     }
 

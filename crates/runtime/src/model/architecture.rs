@@ -27,6 +27,8 @@ pub struct Architecture {
     /// Rows of the position table that come before the first token's.
     pub position_offset: usize,
     pub type_vocab_size: usize,
+    /// In a model that reads pairs, the token that ends the first text.
+    pub pair_separator: Option<u32>,
     pub norm_eps: f64,
     pub layers: Vec<Layer>,
     pub rope_scaling: Option<RopeScaling>,
@@ -178,6 +180,18 @@ impl Architecture {
     /// Whether Transformers' tokenizer gives `token_type_ids`, as BERT's does and RoBERTa's does not.
     pub fn takes_token_types(&self) -> bool {
         self.has(Module::TokenTypes.param()) && self.position_offset == 0
+    }
+
+    /// Whether the second text of a pair has a token type of its own.
+    pub fn marks_second_text(&self) -> bool {
+        self.pair_separator.is_some() && self.takes_token_types() && self.type_vocab_size > 1
+    }
+
+    /// The type of each token of one sequence: 1 in a pair's second text, and otherwise 0.
+    pub fn token_types(&self, ids: &[u32]) -> Vec<usize> {
+        let separator = ids.iter().position(|id| Some(*id) == self.pair_separator);
+        let last_of_first = separator.filter(|_| self.marks_second_text()).unwrap_or(ids.len());
+        (0..ids.len()).map(|at| usize::from(at > last_of_first)).collect()
     }
 
     pub fn classes(&self) -> usize {

@@ -54,6 +54,10 @@ pub fn parse(json: Value) -> Result<Architecture> {
         positions: config.size("max_position_embeddings", Some(if family.decoder { 2048 } else { 512 }))?,
         position_offset: 0,
         type_vocab_size: 0,
+        pair_separator: json["sep_token_id"]
+            .as_u64()
+            .filter(|_| json["reads_pairs"] == true)
+            .map(|id| id as u32),
         norm_eps: config.real(keys.norm_eps.0, Some(keys.norm_eps.1))?,
         layers: vec![Layer::default(); depth],
         rope_scaling: None,
@@ -97,7 +101,7 @@ fn output(config: &Config) -> Result<Output> {
 /// `tokens` gives the ids of the special tokens, by key.
 pub fn to_json(architecture: &Architecture, tokens: &[(&str, Option<usize>)]) -> Value {
     const OUTDATED: &str = "_name_or_path _num_labels auto_map finetuning_task id2label is_causal label2id \
-        num_labels problem_type torch_dtype transformers.js_config transformers_version";
+        num_labels problem_type reads_pairs torch_dtype transformers.js_config transformers_version";
     let family = architecture.family;
     let mut kept = architecture.config.as_object().cloned().unwrap_or_default();
     kept.retain(|key, _| !key.ends_with("_token_id") && !OUTDATED.split(' ').any(|outdated| outdated == key));
@@ -125,6 +129,9 @@ pub fn to_json(architecture: &Architecture, tokens: &[(&str, Option<usize>)]) ->
     }
     if family.decoder && !architecture.causal {
         json["is_causal"] = false.into();
+    }
+    if architecture.pair_separator.is_some() {
+        json["reads_pairs"] = true.into();
     }
     json["architectures"] = json!([format!("{}{class}", family.class)]);
     json["vocab_size"] = architecture.vocab_size.into();

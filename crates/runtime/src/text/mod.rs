@@ -1,7 +1,9 @@
 //! Text to token ids and back: vocabularies, prompts, offsets and tags.
 
 pub mod offsets;
+pub mod pieces;
 pub mod prompt;
+pub mod rule;
 pub mod tags;
 pub mod tokenizer;
 pub mod vocab;

@@ -1,10 +1,12 @@
 //! Text to ids and back. Text never becomes a control token: those are placed by id.
 
+use std::borrow::Cow;
 use std::collections::HashMap;
 use std::ops::Range;
 
 use anyhow::{Context, Result, anyhow};
 
+use super::pieces::{self, MARKS, PAIR};
 use super::vocab::{Scheme, Token, Vocab, byte_characters};
 use crate::error::bad_input;
 
@@ -20,6 +22,8 @@ pub struct Tokenizer {
     /// The tokens around every text.
     pub before: Option<u32>,
     pub after: Option<u32>,
+    /// The tokens between the texts of a pair. A base that has none reads each on a line.
+    between: Vec<u32>,
 }
 
 impl Tokenizer {
@@ -38,7 +42,8 @@ impl Tokenizer {
         let id_of = |text: &str| vocab.id(text).map(|id| id as u32);
         let before = vocab.before.as_deref().and_then(id_of);
         let after = vocab.after.as_deref().and_then(id_of);
-        Ok(Self { inner, bytes, by_bytes, control, longest, before, after })
+        let between = vocab.between().into_iter().filter_map(id_of).collect();
+        Ok(Self { inner, bytes, by_bytes, control, longest, before, after, between })
     }
 
     pub fn size(&self) -> usize {
@@ -46,6 +51,15 @@ impl Tokenizer {
     }
 
     pub fn encode(&self, text: &str) -> Result<Vec<u32>> {
+        match text.split_once(PAIR) {
+            Some((first, second)) => {
+                Ok([self.encode_one(first)?, self.between.clone(), self.encode_one(second)?].concat())
+            }
+            None => self.encode_one(text),
+        }
+    }
+
+    fn encode_one(&self, text: &str) -> Result<Vec<u32>> {
         let encoding = self.inner.encode_fast(text, false).map_err(|error| anyhow!(error))?;
         Ok(encoding.get_ids().to_vec())
     }
@@ -64,8 +78,30 @@ impl Tokenizer {
         self.before.iter().chain(ids).chain(&self.after).copied().collect()
     }
 
-    /// The start of `text` that takes at most `limit` tokens.
-    pub fn truncate<'a>(&self, text: &'a str, limit: usize) -> Result<&'a str> {
+    /// As much of `text` as takes `limit` tokens: its start, or that of each of its pieces. The only mark that is
+    /// left is a pair's, if the base reads pairs.
+    pub fn truncate<'a>(&self, text: &'a str, limit: usize) -> Result<Cow<'a, str>> {
+        if !text.contains(MARKS) {
+            return Ok(self.start_of(text, limit)?.into());
+        }
+        let all: Vec<&str> = text.split(MARKS).collect();
+        let is_pair = all.len() == 2 && text.contains(PAIR) && !self.between.is_empty();
+        let marks = text.matches(MARKS).map(|mark| if is_pair { mark.into() } else { pieces::shown(mark) });
+        let marks: Vec<Cow<str>> = marks.collect();
+        let room = limit.saturating_sub(self.encode(&marks.concat())?.len());
+        // Twice the limit tells which of two long pieces is the longer, in all but huge ones.
+        let length = |piece: &&str| Ok(self.encode(self.start_of(piece, 2 * limit)?)?.len());
+        let lengths: Vec<usize> = all.iter().map(length).collect::<Result<_>>()?;
+        let mut read = String::new();
+        for (number, share) in pieces::shares(&lengths, room).into_iter().enumerate() {
+            let piece = all[number];
+            read += if share < lengths[number] { self.start_of(piece, share)?.trim_end() } else { piece };
+            read += marks.get(number).map_or("", |mark| mark);
+        }
+        Ok(if is_pair { read.into() } else { self.start_of(&read, limit)?.to_owned().into() })
+    }
+
+    fn start_of<'a>(&self, text: &'a str, limit: usize) -> Result<&'a str> {
         if text.len() < limit {
             return Ok(text);
         }

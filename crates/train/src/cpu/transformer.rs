@@ -137,7 +137,8 @@ impl Operations for Pass<'_> {
             hidden = hidden + model.rows(Module::Positions, positions);
         }
         if arch.has(Module::TokenTypes.param()) {
-            hidden = hidden + model.rows(Module::TokenTypes, [0]);
+            let types = if arch.marks_second_text() { layout.token_types(arch) } else { vec![0] };
+            hidden = hidden + model.rows(Module::TokenTypes, types);
         }
         hidden
     }

@@ -152,7 +152,7 @@ impl Builder<'_> {
                 Module::Positions,
                 copies(layout.positions.iter().map(|position| position + arch.position_offset)),
             ),
-            (Module::TokenTypes, copies(std::iter::repeat_n(0, tokens))),
+            (Module::TokenTypes, copies(layout.token_types(arch))),
         ];
         for (table, terms) in look_ups.into_iter().filter(|(table, _)| arch.has(table.param())) {
             self.mixture(Mixture::LookUp(table), [tokens, arch.shape(table.param())[0]], terms);

@@ -53,6 +53,16 @@ impl Layout {
         }
     }
 
+    /// An encoder's sequences have no past, so each starts at position 0.
+    pub fn token_types(&self, arch: &Architecture) -> Vec<usize> {
+        let tokens: Vec<(u32, usize)> =
+            self.ids.iter().map(|id| *id as u32).zip(self.positions.iter().copied()).collect();
+        let sequences = tokens.chunk_by(|_, (_, position)| *position > 0);
+        sequences
+            .flat_map(|sequence| arch.token_types(&sequence.iter().map(|(id, _)| *id).collect::<Vec<_>>()))
+            .collect()
+    }
+
     pub fn queries(&self, arch: &Architecture, layer: usize) -> &Arc<Queries> {
         if layer + 1 == arch.layers.len() { &self.wanted } else { &self.all }
     }

@@ -4,7 +4,7 @@ use std::collections::HashSet;
 
 use serde_json::{Map, Value, json};
 
-use super::{Scheme, Vocab};
+use super::{Scheme, TURN_END, Vocab};
 
 impl Vocab {
     /// The file's content, with the padding and truncation that the base may have stored cleared.
@@ -44,6 +44,28 @@ impl Vocab {
                 model["type"] = "BPE".into();
             }
         }
+    }
+
+    /// The tokens between the two texts of a pair, if the base was pretrained on pairs. RoBERTa's has two.
+    pub fn between(&self) -> Vec<&str> {
+        match (self.before.as_deref(), self.after.as_deref()) {
+            (Some("<s>"), Some(after @ "</s>")) => vec![after, after],
+            (Some(_), Some(after)) if after != TURN_END => vec![after],
+            _ => Vec::new(),
+        }
+    }
+
+    /// For a model that reads pairs, so that a stock tokenizer gives its ids and token types.
+    pub fn to_json_for_pairs(&self) -> Value {
+        let special = |text: &str, type_id: u8| json!({"SpecialToken": {"id": text, "type_id": type_id}});
+        let mut pair: Vec<Value> = self.before.iter().map(|text| special(text, 0)).collect();
+        pair.push(json!({"Sequence": {"id": "A", "type_id": 0}}));
+        pair.extend(self.between().into_iter().map(|text| special(text, 0)));
+        pair.push(json!({"Sequence": {"id": "B", "type_id": 1}}));
+        pair.extend(self.after.iter().map(|text| special(text, 1)));
+        let mut json = self.to_json();
+        json["post_processor"]["pair"] = pair.into();
+        json
     }
 
     fn added_tokens(&self) -> Vec<Value> {

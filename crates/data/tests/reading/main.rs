@@ -1,0 +1,8 @@
+//! Files as people and their tools write them, each with the rows that it must give or the message that refuses it.
+
+mod columns;
+mod files;
+mod formats;
+mod labels;
+mod to_answer;
+mod tools;
