@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # Installs whichever build tools are missing: a C++ compiler, CMake and libclang for llama.cpp, pip to fetch
-# ONNX Runtime, and Rust.
+# ONNX Runtime, strace for the tests that kill commands on Linux, and Rust.
 set -euo pipefail
 
 has() { command -v "$1" >/dev/null; }
@@ -12,7 +12,8 @@ has_libclang() {
 }
 
 complete() {
-  has c++ && has cmake && has_libclang && python3 -m pip --version >/dev/null 2>&1 && { has cargo || has curl; }
+  has c++ && has cmake && has_libclang && python3 -m pip --version >/dev/null 2>&1 && { has cargo || has curl; } &&
+    { has strace || [ "$(uname)" != Linux ]; }
 }
 
 if ! complete; then
@@ -20,9 +21,9 @@ if ! complete; then
   if has apt-get; then
     as_root apt-get update -qq
     as_root env DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends \
-      build-essential cmake libclang-dev python3-pip python3-venv curl ca-certificates
+      build-essential cmake libclang-dev python3-pip python3-venv curl ca-certificates strace
   elif has dnf; then
-    as_root dnf install -y gcc-c++ cmake clang-devel python3-pip curl
+    as_root dnf install -y gcc-c++ cmake clang-devel python3-pip curl strace
   elif has brew; then
     brew install cmake python
   else

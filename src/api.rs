@@ -10,6 +10,7 @@ use crate::phase;
 use crate::pipeline::Request;
 use crate::recipe::Recipe;
 use crate::registry::Bundle;
+use crate::registry::signature::Trust;
 use crate::runtime::worker;
 
 /// A bundle, loaded in the runtime that it was proven in.
@@ -22,9 +23,9 @@ use crate::runtime::worker;
 pub struct Predictor(toolkit_runtime::Predictor);
 
 impl Predictor {
-    /// Checks each file of the bundle folder against its manifest, and loads it to run on `threads` threads.
+    /// Checks the bundle folder against its signature and its manifest, and loads it to run on `threads` threads.
     pub fn load(bundle: impl AsRef<Path>, threads: usize) -> Result<Self> {
-        Bundle::open(bundle.as_ref())?.load(threads.max(1)).map(Self)
+        Bundle::open(bundle.as_ref())?.load(&Trust::of(&[])?, threads.max(1)).map(Self)
     }
 
     /// The object that `toolkit predict` prints for this text.
@@ -63,8 +64,7 @@ impl Pipeline {
     /// Runs whatever is stale, with results under `artifacts` and progress on standard error. A step that fails is
     /// told of in the result; a recipe that cannot be read is the error.
     pub fn run(&self, recipe: impl AsRef<Path>, artifacts: impl AsRef<Path>) -> Result<Run> {
-        let request =
-            Request::new(artifacts.as_ref(), std::thread::available_parallelism().map_or(1, usize::from));
+        let request = Request::new(artifacts.as_ref(), toolkit_runtime::host::cores());
         let (steps, exit) = phase::run(&Recipe::load(recipe.as_ref(), &[])?, &request)?;
         Ok(Run {
             passed: exit == Exit::Done,

@@ -1,5 +1,6 @@
 //! Columns of plain text.
 
+use toolkit_store::log;
 use unicode_width::UnicodeWidthStr;
 
 /// Spaces between two columns.
@@ -7,7 +8,9 @@ const GAP: usize = 2;
 
 /// Pads each cell but a row's last to its column's width on a terminal.
 pub fn render(rows: &[Vec<String>]) -> String {
-    let widths = column_widths(rows);
+    let in_one_line = |cell: &String| log::inert(cell).replace('\n', "\\n").replace('\t', "\\t");
+    let rows: Vec<Vec<String>> = rows.iter().map(|row| row.iter().map(in_one_line).collect()).collect();
+    let widths = column_widths(&rows);
     let mut text = String::new();
     for row in rows {
         let mut line = String::new();
@@ -38,6 +41,13 @@ pub fn number(value: Option<f64>, digits: usize) -> String {
         Some(value) => format!("{value:.digits$}"),
         None => "-".into(),
     }
+}
+
+/// Those that have rows, with an empty line between them.
+pub fn render_all(tables: &[Vec<Vec<String>>]) -> String {
+    let rendered: Vec<String> =
+        tables.iter().filter(|rows| !rows.is_empty()).map(|rows| render(rows)).collect();
+    rendered.join("\n")
 }
 
 #[cfg(test)]

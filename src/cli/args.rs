@@ -41,10 +41,16 @@ pub struct Options {
 }
 
 impl Options {
+    /// For a job on another machine, of whose cores this one's say nothing.
+    pub fn job_threads(&self) -> usize {
+        const USUAL: usize = 4;
+        self.threads.map_or(self.threads().min(USUAL), usize::from)
+    }
+
     pub fn threads(&self) -> usize {
         match self.threads {
             Some(threads) => threads.into(),
-            None => std::thread::available_parallelism().map_or(1, usize::from),
+            None => toolkit_runtime::host::cores(),
         }
     }
 }
@@ -98,19 +104,8 @@ pub enum Command {
         #[arg(value_name = "REF")]
         reference: String,
     },
-    /// Answer rows, one JSON line for each, in order
-    Predict {
-        #[arg(value_name = "REF")]
-        reference: String,
-        /// Rows in any form, or plain lines; `-` is standard input
-        #[arg(default_value = "-")]
-        file: PathBuf,
-        /// Add the N best labels
-        #[arg(long, value_name = "N", default_value_t = 0)]
-        top: usize,
-        #[command(flatten)]
-        read: ReadArgs,
-    },
+    /// Answer rows in order: one JSON line for each, or a whole file
+    Predict(PredictArgs),
     /// Score a staged artifact on any labelled file
     Score {
         #[arg(value_name = "REF")]
@@ -118,6 +113,8 @@ pub enum Command {
         file: PathBuf,
         #[command(flatten)]
         read: ReadArgs,
+        #[command(flatten)]
+        trust: Trust,
     },
     /// Run the same rows through two artifacts
     Compare {
@@ -158,7 +155,7 @@ pub enum Command {
         reference: String,
         #[arg(long, value_name = "CHANNEL")]
         to: String,
-        /// Even if it is significantly worse than the channel's holder; the ledger records this
+        /// Even if it is significantly worse than the channel's holder, or its last run failed; the ledger records this
         #[arg(long)]
         force: bool,
         #[command(flatten)]
@@ -192,6 +189,25 @@ pub enum Command {
     },
     /// Show who staged, promoted or retired what, and when
     Ledger,
+    /// Copy a bundle and its evidence to S3 or to the hub
+    Push {
+        #[arg(value_name = "REF")]
+        reference: String,
+        /// s3://BUCKET/PREFIX or hf://OWNER/NAME
+        url: String,
+        #[command(flatten)]
+        trust: Trust,
+    },
+    /// Fetch a pushed bundle, verify it, and stage it here
+    Pull {
+        /// s3://BUCKET/PREFIX or hf://OWNER/NAME
+        url: String,
+        /// Put it in this new folder instead
+        #[arg(long, short, value_name = "DIR")]
+        output: Option<PathBuf>,
+        #[command(flatten)]
+        trust: Trust,
+    },
     /// Serve an artifact or a channel over HTTP
     Serve {
         #[arg(value_name = "REF")]
@@ -221,9 +237,28 @@ pub enum Document {
 
 #[derive(Args)]
 pub struct Trust {
-    /// A public key to trust beside your own; may be repeated
+    /// A public key to trust beside your own; may be repeated. With it, no other signer's bundle is run
     #[arg(long, value_name = "FILE")]
     pub key: Vec<PathBuf>,
+}
+
+#[derive(Args)]
+pub struct PredictArgs {
+    #[arg(value_name = "REF")]
+    pub reference: String,
+    /// Rows in any form, or plain lines; `-` is standard input
+    #[arg(default_value = "-")]
+    pub file: PathBuf,
+    /// Write the rows with their answers to this .csv, .tsv, .jsonl, .xlsx or .parquet file, using all cores
+    #[arg(long, short, value_name = "FILE")]
+    pub output: Option<PathBuf>,
+    /// Add the N best labels
+    #[arg(long, value_name = "N", default_value_t = 0)]
+    pub top: usize,
+    #[command(flatten)]
+    pub read: ReadArgs,
+    #[command(flatten)]
+    pub trust: Trust,
 }
 
 #[derive(Clone, Copy, Default, ValueEnum)]
@@ -298,9 +333,20 @@ pub struct ServeArgs {
     /// The largest body; a larger one gets 413
     #[arg(long, value_name = "BYTES", default_value_t = 1 << 20)]
     pub max_body: usize,
-    /// The longest that a request may take
+    /// The longest that a request may take, or a connection may be idle
     #[arg(long, value_name = "MS", default_value_t = 30_000, value_parser = clap::value_parser!(u32).range(1..))]
     pub timeout_ms: u32,
+    /// A classifier on pairs, which picks the best of a generator's answers
+    #[arg(long, value_name = "REF")]
+    pub ranker: Option<String>,
+    /// The ranker's label for a good answer [default: the one named good, correct, yes, 1 or the like]
+    #[arg(long, value_name = "LABEL", requires = "ranker")]
+    pub ranker_label: Option<String>,
+    /// The answers to draw for the ranker, where a request has no `best_of`
+    #[arg(long, value_name = "N", default_value_t = 4, requires = "ranker", value_parser = clap::value_parser!(u32).range(1..=64))]
+    pub best_of: u32,
+    #[command(flatten)]
+    pub trust: Trust,
 }
 
 /// One phase, or all of them.

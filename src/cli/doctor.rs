@@ -8,6 +8,7 @@ use serde_json::json;
 use toolkit_runtime::engine::runtime::Runtime;
 use toolkit_runtime::error::describe;
 use toolkit_runtime::host::Host;
+use toolkit_runtime::kernels::int8::Kernel;
 use toolkit_store::hub;
 use toolkit_train::device::{NoGpu, TrainDevice};
 use toolkit_train::options::DeviceChoice;
@@ -45,6 +46,7 @@ pub fn run(options: &Options) -> Result<()> {
         Check::new("gpu", gpu()),
         Check::new("onnxruntime", onnx_runtime()),
         Check::new("llama.cpp", runtime::version(Runtime::Llama, false)),
+        Check::new("native engine", Ok(format!("the {} kernel", Kernel::fastest().name))),
         Check::new("hub cache", Ok(hub_cache())),
         Check::new("recipe", recipe(&options.recipe)),
     ];

@@ -10,7 +10,8 @@ use toolkit_store::{atomic, log};
 
 use super::args::Options;
 use super::output::present;
-use crate::recipe::{DataFiles, generate_recipe};
+use crate::phase;
+use crate::recipe::{DataFiles, Recipe, generate_recipe};
 
 macro_rules! embedded {
     ($($path:literal),+) => { [$(($path, include_str!(concat!("../../", $path)))),+] };
@@ -55,6 +56,13 @@ pub fn run(
     };
     let written = write_missing(dir, files)?;
 
+    let mut expected_seconds = None;
+    if data.is_some() {
+        let recipe = Recipe::load(&inside(dir, &options.recipe), &[])?;
+        let artifacts = dir.join(&options.artifacts);
+        let forecast = |model: &String| phase::forecast(&recipe, model, &artifacts, options.threads());
+        expected_seconds = recipe.models.keys().next().and_then(forecast);
+    }
     let mut next = String::from("toolkit phase all");
     if dir != Path::new(".") {
         next = format!("cd {} && {next}", dir.display());
@@ -62,7 +70,7 @@ pub fn run(
     if data.is_some() && recipe_is_named {
         next += &format!(" --recipe {}", options.recipe.display());
     }
-    present(options, &json!({"written": written}), || {
+    present(options, &json!({"written": written, "expected_seconds": expected_seconds}), || {
         let lines: String = written.iter().map(|path| format!("wrote {}\n", path.display())).collect();
         format!("{lines}next: {next}\n")
     })

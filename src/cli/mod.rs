@@ -7,6 +7,7 @@ mod init;
 mod inspect;
 mod output;
 mod predict;
+mod predict_file;
 mod profile;
 mod read_args;
 mod reference;
@@ -16,16 +17,20 @@ mod rows;
 mod serve;
 mod staged;
 mod steps;
+mod transfer;
 
 use std::process::ExitCode;
 
 use anyhow::Result;
-use clap::Parser;
-use toolkit_runtime::error::{Exit, contain_panic, describe};
+use clap::error::ContextKind;
+use clap::{Parser, ValueEnum};
+use toolkit_runtime::error::{Exit, bad_input, contain_panic, describe};
 use toolkit_store::log;
 
 use crate::phase;
+use crate::pipeline::Phase;
 use crate::recipe::DataFiles;
+use crate::registry::signature::Trust;
 use crate::runtime::worker;
 use args::{Cli, Command};
 
@@ -35,9 +40,23 @@ pub fn main() -> ExitCode {
 }
 
 pub fn run() -> Exit {
-    contain_panic(|| dispatch(Cli::parse())).unwrap_or_else(|error| {
+    contain_panic(|| dispatch(parse()?)).unwrap_or_else(|error| {
         log::error(describe(&error));
         Exit::of(&error)
+    })
+}
+
+/// Exits on any fault but that of a phase's name in place of a command.
+fn parse() -> Result<Cli> {
+    Cli::try_parse().map_err(|error| {
+        let name = error.get(ContextKind::InvalidSubcommand).map(ToString::to_string).unwrap_or_default();
+        if name != "all" && Phase::from_str(&name, true).is_err() {
+            error.exit()
+        }
+        bad_input(
+            format!("`{name}` is a phase, and no command"),
+            format!("run `toolkit phase {}`", name.to_lowercase()),
+        )
     })
 }
 
@@ -45,10 +64,10 @@ fn dispatch(Cli { command, options }: Cli) -> Result<Exit> {
     rayon::ThreadPoolBuilder::new().num_threads(options.threads()).build_global()?;
     match command {
         Command::Phase { phase, scope, run } => return steps::phase(&options, phase.0, &scope, &run),
-        Command::Predict { reference, file, top, read } => {
-            return predict::predict(&options, &reference, &file, top, read.into());
+        Command::Predict(args) => return predict::predict(&options, args),
+        Command::Score { reference, file, read, trust } => {
+            predict::score(&options, &reference, &file, read.into(), &Trust::of(&trust.key)?)?
         }
-        Command::Score { reference, file, read } => predict::score(&options, &reference, &file, read.into())?,
         Command::Status { scope } => steps::status(&options, &scope)?,
         Command::Init { dir, data, validation, test, read } => {
             let data = data.map(|train| DataFiles { train, validation, test });
@@ -72,6 +91,10 @@ fn dispatch(Cli { command, options }: Cli) -> Result<Exit> {
         Command::Protect { reference, off } => registry::protect(&options, &reference, !off)?,
         Command::Retire { reference } => registry::retire(&options, &reference)?,
         Command::Gc { dry_run } => registry::gc(&options, dry_run)?,
+        Command::Push { reference, url, trust } => transfer::push(&options, &reference, &url, &trust.key)?,
+        Command::Pull { url, output, trust } => {
+            transfer::pull(&options, &url, output.as_deref(), &trust.key)?
+        }
         Command::Ledger => registry::ledger(&options)?,
         Command::Serve { reference, server } => serve::run(&options, &reference, &server)?,
         Command::Schema { of } => reference::schema(of)?,

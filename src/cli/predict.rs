@@ -8,27 +8,26 @@ use toolkit_data::{ReadOptions, Unlabelled};
 use toolkit_runtime::error::{Exit, describe};
 use toolkit_store::log;
 
-use super::args::Options;
+use super::args::{Options, PredictArgs};
 use super::output::{present, print};
-use super::rows::{file_rows, predict_rows};
+use super::predict_file;
+use super::rows::file_rows;
 use super::staged::resolve;
-use crate::runtime::output_line;
+use crate::registry::signature::Trust;
+use crate::runtime::{output_line, predict_all};
 use crate::table;
 
 /// Each row is answered as soon as it is read, so a pipe can be kept open.
-pub fn predict(
-    options: &Options,
-    reference: &str,
-    file: &Path,
-    top: usize,
-    read_options: ReadOptions,
-) -> Result<Exit> {
-    let bundle = resolve(options, reference)?;
-    let mut predictor = bundle.load(options.threads())?;
-    let rows = read_options.like(&bundle.manifest.columns).unlabelled(file)?;
+pub fn predict(options: &Options, args: PredictArgs) -> Result<Exit> {
+    let bundle = resolve(options, &args.reference)?;
+    if let Some(output) = args.output.clone() {
+        return predict_file::run(options, &bundle, args, &output);
+    }
+    let mut predictor = bundle.load(&Trust::of(&args.trust.key)?, options.threads())?;
+    let rows = ReadOptions::from(args.read).like(&bundle.manifest.columns).unlabelled(&args.file)?;
     let mut exit = Exit::Done;
     for Unlabelled { place, id, text } in rows {
-        let answer = text.and_then(|text| predictor.predict_json(&text, top).context(place));
+        let answer = text.and_then(|text| predictor.predict_json(&text, args.top).context(place));
         if let Err(error) = &answer {
             if exit == Exit::Done {
                 log::error(describe(error));
@@ -43,12 +42,26 @@ pub fn predict(
     Ok(exit)
 }
 
-pub fn score(options: &Options, reference: &str, file: &Path, read_options: ReadOptions) -> Result<()> {
+pub fn score(
+    options: &Options,
+    reference: &str,
+    file: &Path,
+    read_options: ReadOptions,
+    trust: &Trust,
+) -> Result<()> {
     let bundle = resolve(options, reference)?;
     let gold = file_rows(&bundle, file, read_options)?;
-    let metrics = gold.score(&predict_rows(options, &bundle, &gold)?);
+    let mut predictor = bundle.load(trust, options.threads())?;
+    let metrics = gold.score(&predict_all(&mut predictor, &gold.texts())?);
     let mut json =
         json!({"name": bundle.manifest.name, "digest": bundle.evidence.digest, "metrics": metrics});
     json["metrics"]["overlap"] = Value::Null;
-    present(options, &json, || format!("{metrics}\n\n{}", table::render(&metrics.per_label_rows())))
+    for (column, slices) in &metrics.slices {
+        for value in slices.keys() {
+            json["metrics"]["slices"][column][value]["overlap"] = Value::Null;
+        }
+    }
+    present(options, &json, || {
+        format!("{metrics}\n\n{}", table::render_all(&[metrics.slice_rows(), metrics.per_label_rows()]))
+    })
 }

@@ -15,6 +15,7 @@ use super::rows::recipe_rows;
 use super::staged::resolve;
 use crate::measure::{self, Level, LoadFigures};
 use crate::registry::Bundle;
+use crate::registry::signature::Trust;
 use crate::table::{self, number};
 
 const HEADING: [&str; 11] = [
@@ -61,7 +62,7 @@ pub fn measure_levels(
     requests: usize,
     concurrency: &[usize],
 ) -> Result<Vec<Level>> {
-    bundle.manifest.verify(&bundle.path, Digest::of_file)?;
+    bundle.check(&Trust::of(&[])?)?;
     texts.sort_by_cached_key(|text| Digest::of(text));
     texts.dedup();
     let texts: Vec<&str> = texts.iter().map(String::as_str).take(requests).collect();

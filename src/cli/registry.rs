@@ -4,18 +4,18 @@ use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 use serde_json::{Value, json};
-use toolkit_runtime::error::bad_input;
-use toolkit_runtime::score::metrics;
+use toolkit_runtime::error::{bad_input, rejected};
+use toolkit_runtime::score::metrics::{self, Gold};
 use toolkit_store as store;
 
 use super::args::Options;
 use super::output::present;
 use super::rows::{predict_rows, recipe_rows};
 use super::staged::locate;
-use crate::measure::PairedComparison;
-use crate::registry::ledger::{self, Event};
+use crate::measure::{PairedComparison, Succession};
+use crate::registry::ledger::Event;
 use crate::registry::signature::PublicKey;
-use crate::registry::{Bundle, Checks, Registry, Version};
+use crate::registry::{Bundle, Checks, Promotion, Registry, Version};
 use crate::{phase, table};
 
 pub fn verify(options: &Options, reference: &str, keys: &[PathBuf]) -> Result<()> {
@@ -41,27 +41,42 @@ pub fn promote(
 ) -> Result<()> {
     let registry = Registry::new(&options.artifacts);
     let path = locate(options, reference)?;
+    if !force && let Some(version) = registry.version(reference)?.filter(|version| version.name == reference)
+    {
+        let task = Bundle::open(&path).map_err(|error| rejected(format!("{error:#}")))?.manifest.task;
+        if let Some(when) = phase::last_failure(&options.artifacts, &task, reference) {
+            return Err(rejected(format!(
+                "the last run failed {when}, so `{reference}` is still the earlier {version}; \
+                 name that version to promote it, or add --force"
+            )));
+        }
+    }
     let trusted = PublicKey::trusted(keys)?;
     let checks = Checks { trusted: &trusted, threads: options.threads() };
     let compare = |challenger: &Bundle, holder: &Bundle| compare_on_recipe_rows(options, challenger, holder);
-    let (channel, event) = registry.promote(&path, channel, force, &checks, compare)?;
+    let Promotion { channel, event, comparison } =
+        registry.promote(&path, channel, force, &checks, compare)?;
 
     let link = std::path::absolute(&channel.link)?;
     let holder = channel.holder().map(|holder| holder.to_string()).unwrap_or_default();
-    let json = json!({"channel": channel.to_string(), "artifact": holder, "path": link, "event": event});
+    let json = json!({"channel": channel.to_string(), "artifact": holder, "path": link, "event": event, "comparison": comparison});
     let when = if event.is_some() { "now" } else { "already" };
-    present(options, &json, || format!("{channel} is {when} {holder}; deploy {}\n", link.display()))
+    let compared = comparison.map(|comparison| comparison.to_string()).unwrap_or_default();
+    present(options, &json, || format!("{compared}{channel} is {when} {holder}; deploy {}\n", link.display()))
 }
 
-fn compare_on_recipe_rows(
-    options: &Options,
-    challenger: &Bundle,
-    holder: &Bundle,
-) -> Result<PairedComparison> {
-    let gold = recipe_rows(options, challenger)?;
-    let challenger_counts = metrics::counts(&gold.rows, &predict_rows(options, challenger, &gold)?);
-    let holder_counts = metrics::counts(&gold.rows, &predict_rows(options, holder, &gold)?);
-    Ok(PairedComparison::new(&challenger_counts, &holder_counts))
+/// On those that both were judged on, which neither was trained on. If those are too few, on all.
+fn compare_on_recipe_rows(options: &Options, challenger: &Bundle, holder: &Bundle) -> Result<Succession> {
+    const FEWEST_SHARED: usize = 20;
+    let all = recipe_rows(options, challenger)?.rows;
+    let in_both = holder.evidence.judged_among(&challenger.evidence.judged_among(&all));
+    let shared = in_both.len() >= FEWEST_SHARED;
+    let gold = Gold::new(if shared { in_both } else { all }, &[], 0);
+    let new = predict_rows(options, challenger, &gold)?;
+    let old = predict_rows(options, holder, &gold)?;
+    let paired =
+        PairedComparison::new(&metrics::counts(&gold.rows, &new), &metrics::counts(&gold.rows, &old));
+    Ok(Succession::new(paired, shared, &gold.score(&new), &gold.score(&old)))
 }
 
 pub fn rollback(options: &Options, channel: &str, keys: &[PathBuf]) -> Result<()> {
@@ -100,7 +115,8 @@ pub fn retire(options: &Options, reference: &str) -> Result<()> {
 }
 
 pub fn gc(options: &Options, dry_run: bool) -> Result<()> {
-    let swept = Registry::new(&options.artifacts).gc(dry_run, phase::old_work)?;
+    let pins = phase::all_pins(&options.artifacts)?;
+    let swept = Registry::new(&options.artifacts).gc(dry_run, &pins, phase::old_work)?;
     let mib = store::mib(swept.bytes);
     let retired: Vec<Value> = swept
         .retired
@@ -129,7 +145,7 @@ pub fn gc(options: &Options, dry_run: bool) -> Result<()> {
 }
 
 pub fn ledger(options: &Options) -> Result<()> {
-    let events = ledger::read(&options.artifacts)?;
+    let events = Registry::new(&options.artifacts).events()?;
     present(options, &events, || {
         let rows: Vec<_> = events.iter().map(ledger_row).collect();
         table::render(&rows)

@@ -1,12 +1,13 @@
 //! The labelled rows that a staged artifact is scored on, and its predictions for them.
 
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 
 use anyhow::{Context, Result};
 use toolkit_data::ReadOptions;
 use toolkit_runtime::error::bad_input;
 use toolkit_runtime::prediction::Prediction;
-use toolkit_runtime::row::Answer;
+use toolkit_runtime::row::{Answer, Row};
 use toolkit_runtime::schema::Schema;
 use toolkit_runtime::score::metrics::Gold;
 use toolkit_store::hub::DataFile;
@@ -15,6 +16,7 @@ use toolkit_store::log;
 use super::args::Options;
 use crate::recipe::Recipe;
 use crate::registry::Bundle;
+use crate::registry::signature::Trust;
 use crate::{phase, runtime};
 
 /// A labelled file, read as the bundle's own task was.
@@ -22,7 +24,10 @@ pub fn file_rows(bundle: &Bundle, file: &Path, read_options: ReadOptions) -> Res
     let columns = &bundle.manifest.columns;
     let schema = bundle.manifest.head.schema();
     let known_labels = schema.names().into_iter().map(str::to_owned).collect();
-    let read_options = ReadOptions { kind: Some(columns.kind), known_labels, ..read_options }.like(columns);
+    let slices: Vec<String> = bundle.evidence.metrics.first.metrics.slices.keys().cloned().collect();
+    let read_options =
+        ReadOptions { kind: Some(columns.kind), known_labels, slices: slices.clone(), ..read_options }
+            .like(columns);
     let mut split = read_options.read_file(&DataFile::fetch_if_named(file)?)?.splits.remove(0);
     match schema {
         Schema::Label { .. } => split.take_single_labels(),
@@ -43,8 +48,41 @@ pub fn file_rows(bundle: &Bundle, file: &Path, read_options: ReadOptions) -> Res
     if rows.is_empty() {
         return Err(bad_input(format!("{} has no row with a label", file.display()), "label some rows"));
     }
+    warn_of_unknown_labels(file, &rows, schema);
     // The training rows are not at hand, so `majority` is the file's own.
-    Ok(Gold::new(rows.clone(), &rows, 0))
+    let mut gold = Gold::new(rows.clone(), &rows, 0);
+    if rows.iter().all(|row| row.slices.len() == slices.len()) {
+        gold.slice(&slices, &rows, None, &[]);
+    }
+    Ok(gold)
+}
+
+/// They count as missed, which would otherwise look like a poor model.
+fn warn_of_unknown_labels(file: &Path, rows: &[Row], schema: &Schema) {
+    const MOST_LISTED: usize = 10;
+    let known: BTreeSet<&str> = schema.names().into_iter().collect();
+    let folded = |name: &str| name.trim().to_lowercase().replace([' ', '-'], "_");
+    let by_folded: BTreeMap<String, &str> = known.iter().map(|name| (folded(name), *name)).collect();
+    let mut unknown: BTreeMap<&str, usize> = BTreeMap::new();
+    for (name, _) in rows.iter().flat_map(|row| row.answer.items()).filter(|(name, _)| !known.contains(name))
+    {
+        *unknown.entry(name).or_default() += 1;
+    }
+    if unknown.is_empty() {
+        return;
+    }
+    let described = |name: &&str| match by_folded.get(&folded(name)) {
+        Some(own) => format!("{name:?} (the model's {own:?} differs only in case or spacing)"),
+        None => format!("{name:?}"),
+    };
+    let listed: Vec<String> = unknown.keys().take(MOST_LISTED).map(described).collect();
+    log::warn(format_args!(
+        "{}: {} labels or fields are unknown to the model, and count as missed {} times: {}",
+        file.display(),
+        unknown.len(),
+        unknown.values().sum::<usize>(),
+        listed.join(", ")
+    ));
 }
 
 /// The rows that the recipe judges the bundle's task on.
@@ -55,6 +93,6 @@ pub fn recipe_rows(options: &Options, bundle: &Bundle) -> Result<Gold> {
 }
 
 pub fn predict_rows(options: &Options, bundle: &Bundle, gold: &Gold) -> Result<Vec<Prediction>> {
-    let mut predictor = bundle.load(options.threads())?;
+    let mut predictor = bundle.load(&Trust::of(&[])?, options.threads())?;
     runtime::predict_all(&mut predictor, &gold.texts())
 }

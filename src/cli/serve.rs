@@ -7,13 +7,13 @@ use std::time::Duration;
 use anyhow::Result;
 use toolkit_runtime::digest::Digest;
 use toolkit_runtime::error::bad_input;
-use toolkit_runtime::files;
 
 use super::args::{Options, ServeArgs};
 use super::staged::resolve;
-use crate::registry::Registry;
+use crate::registry::signature::Trust;
+use crate::registry::{Bundle, Registry};
 use crate::runtime::pool::default_workers;
-use crate::serve::{self, Settings};
+use crate::serve::{self, Ranking, Settings};
 
 pub fn run(options: &Options, reference: &str, args: &ServeArgs) -> Result<()> {
     let channel = Registry::new(&options.artifacts).held_channel(reference).ok();
@@ -22,13 +22,30 @@ pub fn run(options: &Options, reference: &str, args: &ServeArgs) -> Result<()> {
     let settings = Settings {
         address: SocketAddr::new(args.host, args.port),
         token: token_digest(args)?,
+        trust: Trust::of(&args.trust.key)?,
         workers: args.workers.map_or(default_workers(threads), usize::from),
         threads,
         queue: args.queue.into(),
         max_body: args.max_body,
         timeout: Duration::from_millis(args.timeout_ms.into()),
     };
-    serve::run(bundle, channel, settings)
+    let ranking = args.ranker.as_deref().map(|ranker| ranking(options, ranker, &bundle, args)).transpose()?;
+    serve::run(bundle, channel, ranking, settings)
+}
+
+fn ranking(options: &Options, reference: &str, generator: &Bundle, args: &ServeArgs) -> Result<Ranking> {
+    if !generator.manifest.head.generates() {
+        let message =
+            format!("{} gives one answer to a text, so there is nothing to rank", generator.manifest.name);
+        return Err(bad_input(message, "serve a generator, or leave --ranker out"));
+    }
+    let bundle = resolve(options, reference)?;
+    Ok(Ranking {
+        channel: Registry::new(&options.artifacts).held_channel(reference).ok(),
+        label: serve::good_label(&bundle.manifest, args.ranker_label.as_deref())?,
+        bundle,
+        best_of: args.best_of,
+    })
 }
 
 fn token_digest(args: &ServeArgs) -> Result<Option<Digest>> {
@@ -36,13 +53,17 @@ fn token_digest(args: &ServeArgs) -> Result<Option<Digest>> {
         token.clone()
     } else if let Some(path) = &args.token_file {
         read_token(path)?
-    } else if let Some(token) = files::env("TOOLKIT_TOKEN") {
-        token
+    } else if let Some(token) = std::env::var_os("TOOLKIT_TOKEN") {
+        // A secret that failed to load leaves it empty, which must not open the server to all.
+        token.to_string_lossy().into_owned()
     } else {
         return Ok(None);
     };
     if token.trim().is_empty() {
-        return Err(bad_input("the token is empty", "give one, or leave the option out"));
+        return Err(bad_input(
+            "the token is empty",
+            "give one, or leave the option out and unset TOOLKIT_TOKEN",
+        ));
     }
     Ok(Some(Digest::of(token.trim())))
 }

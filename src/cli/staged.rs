@@ -9,6 +9,7 @@ use toolkit_store::log;
 use super::args::Options;
 use super::output::present;
 use crate::recipe::Recipe;
+use crate::registry::signature::Trust;
 use crate::registry::{Bundle, Entry, Registry};
 use crate::table;
 
@@ -52,7 +53,12 @@ pub fn list(options: &Options) -> Result<()> {
 }
 
 fn task_table(entries: &[Entry]) -> String {
-    format!("{}\n{}", entries[0].task, table::render(&Entry::table(entries)))
+    let line = |text: Option<String>| text.map(|text| text + "\n").unwrap_or_default();
+    let mut text = format!("{}\n", entries[0].task);
+    for board in Entry::boards(&entries.iter().collect::<Vec<_>>()) {
+        text += &[line(board.caption), table::render(&board.table), line(board.note)].concat();
+    }
+    text
 }
 
 pub fn show(options: &Options, reference: &str) -> Result<()> {
@@ -65,13 +71,16 @@ pub fn show(options: &Options, reference: &str) -> Result<()> {
             Bundle::open(&registry.path(&version))?
         }
     };
+    if let Err(error) = bundle.check_signature(&Trust::of(&[])?) {
+        log::warn(format_args!("{error:#}"));
+    }
     let entries = registry.leaderboard(Some(&bundle));
     let entry = entries.iter().find(|entry| entry.digest == bundle.evidence.digest);
     let mut json = json!(entry);
     json["evidence"] = json!(bundle.evidence);
     present(options, &json, || {
-        let per_label = bundle.evidence.metrics.first.metrics.per_label_rows();
-        format!("{}\n{}", table::render(&evidence_rows(&bundle)), table::render(&per_label))
+        let metrics = &bundle.evidence.metrics.first.metrics;
+        table::render_all(&[evidence_rows(&bundle), metrics.slice_rows(), metrics.per_label_rows()])
     })
 }
 
@@ -96,6 +105,9 @@ fn evidence_rows(bundle: &Bundle) -> Vec<Vec<String>> {
     }
     for (set, metrics) in &evidence.sets {
         rows.push(vec![set.clone(), format!("{metrics}; standard error {:.4}", metrics.standard_error)]);
+    }
+    if let Some(trimming) = &evidence.trimming {
+        rows.push(vec!["vocabulary".into(), trimming.to_string()]);
     }
     rows.push(vec!["calibration".into(), evidence.benchmark.to_string()]);
     for gate in &evidence.gates {

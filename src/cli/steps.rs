@@ -3,6 +3,7 @@
 use anyhow::Result;
 use serde_json::json;
 use toolkit_runtime::error::{Exit, bad_input};
+use toolkit_store::log;
 
 use super::args::{ExecutorKind, Options, RunArgs, Scope};
 use super::output::present;
@@ -11,16 +12,34 @@ use crate::recipe::Recipe;
 use crate::{phase, table};
 
 pub fn phase(options: &Options, phase: Option<Phase>, scope: &Scope, run: &RunArgs) -> Result<Exit> {
+    walk(options, phase, scope, run, run.dry_run)
+}
+
+fn walk(
+    options: &Options,
+    phase: Option<Phase>,
+    scope: &Scope,
+    run: &RunArgs,
+    forecasts: bool,
+) -> Result<Exit> {
     let recipe = Recipe::load(&options.recipe, &scope.set)?;
+    let threads =
+        if matches!(run.executor, ExecutorKind::Slurm) { options.job_threads() } else { options.threads() };
     let request = Request {
         phase,
         only: &scope.only,
         force: run.force,
         dry_run: run.dry_run,
         executor: executor(run)?,
-        ..Request::new(&options.artifacts, options.threads())
+        ..Request::new(&options.artifacts, threads)
     };
-    let (reports, exit) = phase::run(&recipe, &request)?;
+    let (mut reports, exit) = phase::run(&recipe, &request)?;
+    for report in reports.iter_mut().filter(|report| forecasts && report.id.phase == Phase::Train) {
+        if report.outcome == Outcome::Stale {
+            report.expected_seconds =
+                phase::forecast(&recipe, &report.id.name, &options.artifacts, options.threads());
+        }
+    }
     present(options, &json!({"steps": reports}), || {
         // After a real run the log has told of each step that ran, so only the trouble is listed again.
         let listed = reports.iter().filter(|report| run.dry_run || report.outcome == Outcome::Failed);
@@ -31,7 +50,7 @@ pub fn phase(options: &Options, phase: Option<Phase>, scope: &Scope, run: &RunAr
 }
 
 pub fn status(options: &Options, scope: &Scope) -> Result<()> {
-    phase(options, None, scope, &RunArgs { dry_run: true, ..RunArgs::default() })?;
+    walk(options, None, scope, &RunArgs { dry_run: true, ..RunArgs::default() }, false)?;
     Ok(())
 }
 
@@ -55,8 +74,11 @@ fn outcome_name(outcome: Outcome) -> &'static str {
     }
 }
 
-fn table_row(Report { id, outcome, reason, .. }: &Report) -> Vec<String> {
-    let reason = if *outcome == Outcome::Fresh { "" } else { reason };
+fn table_row(Report { id, outcome, reason, expected_seconds, .. }: &Report) -> Vec<String> {
+    let mut reason = if *outcome == Outcome::Fresh { String::new() } else { reason.clone() };
+    if let Some(seconds) = expected_seconds {
+        reason += &format!("; expected to take about {}", log::roughly(*seconds));
+    }
     vec![id.phase.to_string(), id.name.clone(), outcome_name(*outcome).into(), reason.replace('\n', "; ")]
 }
 

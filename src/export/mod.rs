@@ -1,4 +1,4 @@
-//! A trained model to the files that a runtime loads.
+//! A trained model to the files that a runtime loads, and back.
 
 pub mod gguf;
 mod onnx;
@@ -6,19 +6,28 @@ mod quant_error;
 mod quantize;
 mod scheme;
 mod separate_head;
+mod stock;
 
+use std::collections::BTreeMap;
 use std::path::Path;
 
 use anyhow::Result;
 use toolkit_runtime::choices::Export;
-use toolkit_runtime::manifest::SeparateHead;
+use toolkit_runtime::engine::runtime::Runtime;
+use toolkit_runtime::head::Head;
+use toolkit_runtime::manifest::{HEAD_FILE, Manifest, SeparateHead};
+use toolkit_runtime::model::architecture::Architecture;
+use toolkit_runtime::model::gguf::GgufIndex;
 use toolkit_runtime::model::trained::Model;
+use toolkit_runtime::model::weights::{TensorFile, Weights};
+use toolkit_runtime::text::vocab::Vocab;
 use toolkit_store::atomic;
 
 use gguf::Storage;
 use onnx::Precision;
 pub use quant_error::QuantError;
 pub use scheme::QuantOverrides;
+pub use stock::fold_temperature;
 
 pub struct ExportOptions<'a> {
     pub export: Export,
@@ -26,8 +35,7 @@ pub struct ExportOptions<'a> {
     pub model_name: &'a str,
     /// Keeps int8 weights within ±64, for x86 without VNNI.
     pub reduce_range: bool,
-    /// The most tokens in one sequence.
-    pub context: usize,
+    pub head: &'a Head,
 }
 
 /// Where each ecosystem's loaders look for the model.
@@ -58,6 +66,7 @@ pub fn write(
             atomic::copy(&companion, &folder.join(name))?;
         }
     }
+    stock::describe_tokenizer(model, options.head, folder)?;
     let path = folder.join(model_file(options.export));
     match options.export {
         Export::OnnxInt8 => {
@@ -74,6 +83,41 @@ pub fn write(
     Ok(None)
 }
 
+/// The tensors of a GGUF file that are stored more widely than its name says, and their types.
+pub fn fallbacks(arch: &Architecture, export: Export) -> BTreeMap<String, String> {
+    match export {
+        Export::GgufQ8 => gguf::fallbacks(arch, Storage::Q8),
+        Export::GgufQ4 => gguf::fallbacks(arch, Storage::Q4K),
+        _ => BTreeMap::new(),
+    }
+}
+
+/// A bundle's model in f32 again, with the rounding of its export.
+pub fn read(bundle: &Path, manifest: &Manifest) -> Result<Model> {
+    let path = bundle.join(&manifest.model_file);
+    let mut architecture = Model::read_architecture(bundle)?;
+    let weights = match Runtime::of(manifest.export) {
+        Runtime::Native => return Model::load(bundle),
+        Runtime::Onnx => onnx::read::read(&architecture, &path)?,
+        Runtime::Llama => {
+            architecture = architecture.with_positions(manifest.head.lengths().context);
+            let file = toolkit_store::read(&path)?;
+            let index = GgufIndex::parse(&file)?;
+            let mut weights = Weights::new();
+            for param in architecture.params().into_iter().filter(|param| !architecture.is_classifier(*param))
+            {
+                weights.insert(param, index.matrix(&file, &architecture, param)?);
+            }
+            if manifest.separate_head.is_some() {
+                let file = TensorFile::open(&bundle.join(HEAD_FILE))?;
+                weights.extend(Model::read_params(&architecture, file, architecture.classifier_params())?);
+            }
+            weights
+        }
+    };
+    Ok(Model { architecture, weights, vocab: Vocab::read(&bundle.join(Model::TOKENIZER))? })
+}
+
 fn write_gguf(
     options: &ExportOptions,
     model: &Model,
@@ -81,7 +125,7 @@ fn write_gguf(
     folder: &Path,
 ) -> Result<Option<SeparateHead>> {
     let path = folder.join(model_file(options.export));
-    gguf::write(model, options.model_name, options.context, storage, &path)?;
+    gguf::write(model, options.model_name, options.head, storage, &path)?;
     if model.architecture.output.generates() {
         return Ok(None);
     }

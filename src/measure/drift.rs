@@ -108,6 +108,7 @@ mod tests {
         let prediction =
             |label: &str| Prediction { answer: Some(Answer::Label(label.into())), ..Prediction::default() };
         let rows = [3, 4].map(|line| Row {
+            slices: Vec::new(),
             line: Line::Number(line),
             text: "t".into(),
             answer: Answer::Label("x".into()),

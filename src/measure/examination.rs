@@ -7,14 +7,15 @@ use anyhow::{Context, Result};
 use toolkit_runtime::choices::{Decoding, PromptFormat};
 use toolkit_runtime::decode::options::DecodeOptions;
 use toolkit_runtime::engine::runtime::Runtime;
-use toolkit_runtime::error::rejected;
 use toolkit_runtime::manifest::Manifest;
 use toolkit_runtime::prediction::Prediction;
+use toolkit_runtime::row::Row;
 use toolkit_runtime::score::metrics::Gold;
 use toolkit_store::log;
 
+use super::checks::checks;
 use super::quality::{Scored, title};
-use crate::runtime::worker::Worker;
+use crate::runtime::worker::{Check, Worker};
 
 pub struct Examination {
     /// The name of the set that `gold` holds.
@@ -57,20 +58,38 @@ impl Examination {
         trained: &[Prediction],
     ) -> Result<(Scored, Vec<Prediction>)> {
         let variant = self.variant(options);
-        let checks_tokens = Runtime::of(self.manifest.export) == Runtime::Llama && self.is_gated(options);
+        let checks_tokens = self.manifest.runtime() == Runtime::Llama && self.is_gated(options);
         let Self { set, gold, manifest, worker } = self;
-        let mut predict = |text: &str| {
+        let mut mismatches = Vec::new();
+        let mut predict = |row: &Row| {
+            let text = &row.text;
             if checks_tokens && let Some(mismatch) = worker.token_mismatch(text, options.prompt)? {
-                return Err(rejected(mismatch));
+                mismatches.push(format!("on line {}, {mismatch}", row.line));
             }
-            Ok(worker.answer(text, options)?.without_times())
+            anyhow::Ok(worker.answer(text, options)?.without_times())
         };
         let bar = log::bar(format_args!("{}: {}", manifest.name, title(set, variant)), gold.rows.len());
         let mut predictions = Vec::new();
         for row in bar.wrap_iter(gold.rows.iter()) {
-            predictions.push(predict(&row.text).with_context(|| format!("{set} row on line {}", row.line))?);
+            predictions.push(predict(row).with_context(|| format!("{set} row on line {}", row.line))?);
         }
-        Ok((Scored::new(variant, gold, trained, &predictions), predictions))
+        if let Some(first) = mismatches.first() {
+            log::warn(format_args!(
+                "{}: llama.cpp's own tokenizer gives other ids for {} {set} rows, so a stock client should send ids; \
+                 the toolkit does. The first is {first}",
+                manifest.name,
+                mismatches.len()
+            ));
+        }
+        let scored = Scored {
+            token_mismatches: mismatches.len(),
+            ..Scored::new(variant, gold, trained, &predictions)
+        };
+        Ok((scored, predictions))
+    }
+
+    pub fn checks(&mut self) -> Result<Vec<Check>> {
+        checks(&mut self.worker, &self.manifest)
     }
 
     /// The bundle's predictions for other rows, as `predict` asks.

@@ -5,7 +5,7 @@ use std::fmt;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use toolkit_runtime::choices::PromptFormat;
-use toolkit_runtime::score::metrics::Metrics;
+use toolkit_runtime::score::metrics::{Metrics, Slices};
 
 use super::benchmark::Benchmark;
 use super::quality::{Quality, Scored, score};
@@ -76,6 +76,16 @@ pub fn judge_set(set: &str, written: &Gates, metrics: Option<&Metrics>) -> Vec<G
         results.push(GateResult { gate: format!("{set}.{metric}"), ..result });
     }
     results
+}
+
+/// `key` is a column, whose every value must pass, or `COLUMN=VALUE`. A gate is named `COLUMN=VALUE.METRIC`.
+pub fn judge_slices(key: &str, written: &Gates, slices: &Slices<Metrics>) -> Vec<GateResult> {
+    if let Some(values) = slices.get(key) {
+        let judge = |(value, metrics)| judge_set(&format!("{key}={value}"), written, Some(metrics));
+        return values.iter().flat_map(judge).collect();
+    }
+    let named = key.split_once('=').and_then(|(column, value)| slices.get(column)?.get(value));
+    judge_set(key, written, named)
 }
 
 pub fn judge(written: &Gates, quality: &Quality, benchmark: &Benchmark) -> Vec<GateResult> {
@@ -168,7 +178,7 @@ mod tests {
     /// 100 rows, all right in the trained model and in the export's raw format; `lost` are wrong in its chat format.
     fn quality(lost: usize) -> Quality {
         let right = Answer::Label("a".into());
-        let rows = vec![Row { line: Line::Number(1), text: String::new(), answer: right.clone() }; 100];
+        let rows = vec![Row::new(Line::Number(1), String::new(), right.clone()); 100];
         let gold = Gold::new(rows.clone(), &rows, 0);
         let trained = vec![Prediction { answer: Some(right), ..Prediction::default() }; 100];
         let formats = vec![
@@ -190,7 +200,7 @@ mod tests {
     fn a_label_task_has_every_quality_metric_that_applies_to_it() {
         let quality = quality(0);
         for metric in Metric::all().filter(|metric| metric.is_quality()) {
-            let applies = ![Metric::MicroF1, Metric::Ece].contains(&metric);
+            let applies = ![Metric::MicroF1, Metric::Ece, Metric::Baseline].contains(&metric);
             assert_eq!(quality.first.get(metric).is_some(), applies, "{metric}");
         }
     }

@@ -2,13 +2,16 @@
 //! gates.
 
 mod benchmark;
+mod checks;
 mod comparison;
 mod drift;
 mod examination;
 pub mod gates;
 mod load;
 mod quality;
+mod succession;
 mod timing;
+mod trimming;
 
 pub use benchmark::{Benchmark, Plan, Timed, benchmark};
 pub use comparison::PairedComparison;
@@ -16,4 +19,6 @@ pub use drift::Drift;
 pub use examination::Examination;
 pub use load::{Level, LoadFigures, profile};
 pub use quality::{Quality, Scored, title};
+pub use succession::Succession;
 pub use timing::{Outcome, failed, percentile};
+pub use trimming::Trimming;

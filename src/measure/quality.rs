@@ -26,6 +26,9 @@ pub struct Scored {
     pub agreement: f64,
     /// The mean similarity of their outputs.
     pub similarity: f64,
+    /// Rows for which the runtime's own tokenizer, if it has one, gives other ids than the bundle's `tokenizer.json`.
+    #[serde(default)]
+    pub token_mismatches: usize,
     #[serde(flatten)]
     pub metrics: Metrics,
 }
@@ -57,6 +60,7 @@ impl Scored {
             drop_p: paired_p(&before, &after),
             agreement: agreeing as f64 / gold.rows.len() as f64,
             similarity: Drift::new(&gold.rows, trained, exported).similarity,
+            token_mismatches: 0,
             metrics: gold.score(exported),
         }
     }
@@ -73,6 +77,7 @@ impl Scored {
             Metric::DropP => Some(self.drop_p),
             Metric::Agreement => Some(self.agreement),
             Metric::Similarity => Some(self.similarity),
+            Metric::TokenMismatches => Some(self.token_mismatches as f64),
             _ => score(&self.metrics, metric),
         }
     }
@@ -95,6 +100,7 @@ pub fn score(metrics: &Metrics, metric: Metric) -> Option<f64> {
         Metric::IntervalHigh => Some(metrics.interval_high),
         Metric::StandardError => Some(metrics.standard_error),
         Metric::Majority => Some(metrics.majority),
+        Metric::Baseline => metrics.baseline,
         Metric::Ece => metrics.ece,
         Metric::Coverage => Some(metrics.coverage),
         Metric::CoveredAccuracy => metrics.covered_accuracy,

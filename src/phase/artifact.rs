@@ -23,11 +23,17 @@ pub struct ArtifactName {
     pub task: String,
     pub model: String,
     pub export: Export,
+    pub runtime: Runtime,
 }
 
 impl From<Artifact<'_>> for ArtifactName {
     fn from(artifact: Artifact) -> Self {
-        Self { task: artifact.model.task.clone(), model: artifact.model_name.into(), export: artifact.export }
+        Self {
+            task: artifact.model.task.clone(),
+            model: artifact.model_name.into(),
+            export: artifact.export,
+            runtime: artifact.runtime(),
+        }
     }
 }
 
@@ -53,7 +59,7 @@ impl ArtifactName {
 
     /// The runtime is fetched if need be. When only looking it is not, and may then have no version.
     pub fn runtime_version(&self, context: &Context) -> Result<Option<String>> {
-        let version = runtime::version(Runtime::of(self.export), !context.read_only);
+        let version = runtime::version(self.runtime, !context.read_only);
         if context.read_only { Ok(version.ok()) } else { version.map(Some) }
     }
 

@@ -9,20 +9,23 @@ use toolkit_runtime::choices::{Decoding, PromptFormat};
 use toolkit_runtime::decode::options::DecodeOptions;
 use toolkit_runtime::engine::Engine;
 use toolkit_runtime::error::{bad_input, contain_panic};
+use toolkit_runtime::model::trained::Model;
 use toolkit_runtime::prediction::Prediction;
-use toolkit_runtime::score::metrics::{self, Gold};
+use toolkit_runtime::score::metrics::{self, Gold, Metrics};
 use toolkit_runtime::task::Task;
 use toolkit_store::{atomic, log};
 use toolkit_train::device::{self, TrainDevice};
-use toolkit_train::options::DeviceChoice;
+use toolkit_train::options::{DeviceChoice, Vocabulary};
 
 use super::prepare::{self, HeldOut};
-use super::train;
+use super::{base, train};
+use crate::measure::Trimming;
 use crate::pipeline::{Context, Demands, Inputs, Job, Phase, Step, StepId};
-use crate::recipe::Recipe;
+use crate::recipe::{Abstain, Recipe};
 use crate::{measure, table};
 
-pub const VERSION: u32 = 3;
+pub const VERSION: u32 = 4;
+pub const TRIMMING: &str = "trimming.json";
 /// Rows between two updates of the progress bar.
 const CHUNK: usize = 256;
 
@@ -36,7 +39,8 @@ pub struct Evaluate {
     task: String,
     pub judged_on: HeldOut,
     decoding: Decoding,
-    pub abstain: Option<f64>,
+    pub abstain: Option<Abstain>,
+    pub measures_trimming: bool,
     /// Devices differ only in rounding, and the trained model's digest covers the choice.
     #[serde(skip)]
     device: DeviceChoice,
@@ -87,6 +91,8 @@ impl Evaluate {
             judged_on: HeldOut::judged(&recipe.tasks[&model.task]),
             decoding: model.decoding,
             abstain: model.abstain,
+            measures_trimming: model.train.epochs != Some(0) && model.vocabulary != Some(Vocabulary::Full)
+                || model.vocabulary == Some(Vocabulary::Trim),
             device: model.train.device,
             abstain_place: recipe.source.place(&["models", name, "abstain"]),
         }
@@ -104,18 +110,31 @@ impl Evaluate {
 
     fn score(&self, context: &Context, job: &Job, device: &TrainDevice) -> Result<()> {
         let (model, task) = train::load(context, &self.name, self.abstain)?;
+        if self.abstain.and_then(Abstain::novelty).is_some() && task.novelty.is_none() {
+            let message =
+                format!("{}: a checkpoint that is taken as it is has no novelty", self.abstain_place);
+            return Err(bad_input(message, "abstain by `score`, or train it on the task's rows"));
+        }
         let mut engine = device.load(&model.architecture, model.weights).engine();
+        let trained: train::Report = context.read(&Phase::Train.of(&self.name), train::REPORT)?;
+        let mut judged = None;
         let mut scores = BTreeMap::new();
         let mut tables = String::new();
         for set in self.sets() {
-            let gold: Gold = context.read(&self.prepared(), set.file())?;
+            let mut gold: Gold = context.read(&self.prepared(), set.file())?;
+            let is_trained_on = set == HeldOut::Validation && trained.trained_on_validation;
+            if is_trained_on {
+                gold.overlap = gold.rows.len();
+            }
             for (number, options) in task.head.variants(self.decoding).into_iter().enumerate() {
                 let variant = task.head.variant(options);
                 let title = measure::title(set.name(), variant);
                 let label = format!("{}: {title}", self.id());
                 let predictions = predict(&task, engine.as_mut(), &gold, options, &label)?;
                 let metrics = gold.score(&predictions);
-                log::info(format_args!("{label}: {metrics}"));
+                if !is_trained_on {
+                    log::info(format_args!("{label}: {metrics}"));
+                }
                 tables += &format!("{title}: {metrics}\n\n{}\n", table::render(&metrics.per_label_rows()));
                 atomic::write(
                     &job.folder.join(answers_file(set, variant)),
@@ -124,12 +143,73 @@ impl Evaluate {
                 if number == 0 {
                     let file = format!("wrong.{}.jsonl", set.name());
                     atomic::write(&job.folder.join(file), wrong_lines(&gold, &predictions))?;
+                    if set == self.judged_on {
+                        self.tell_of(&metrics, &task, &trained);
+                        judged = Some((gold.rows.clone(), predictions, options));
+                    }
                 }
                 scores.insert(title, metrics);
             }
         }
+        drop(engine);
+        if let Some((rows, predictions, options)) = judged.filter(|_| self.measures_trimming) {
+            let step = Phase::Train.of(&self.name);
+            match base::pretrained(context, &context.read(&step, train::ORIGIN)?) {
+                Ok(pretrained) => {
+                    let model = Model::load(&context.path(&step, train::MODEL))?;
+                    let trimming = Trimming::measure(
+                        (model, &task),
+                        &pretrained,
+                        (&rows, &predictions),
+                        options,
+                        device,
+                    )?;
+                    self.tell_of_trimming(&trimming);
+                    atomic::write_json(&job.folder.join(TRIMMING), &trimming)?;
+                }
+                Err(error) => {
+                    log::warn(format_args!("{}: what trimming costs is not measured: {error:#}", self.id()))
+                }
+            }
+        }
         atomic::write(&job.folder.join("metrics.txt"), tables)?;
         atomic::write_json(&job.folder.join("metrics.json"), &scores)
+    }
+
+    /// The judged set's slices, and what to try if the baseline is as good.
+    fn tell_of(&self, metrics: &Metrics, task: &Task, trained: &train::Report) {
+        for line in table::render(&metrics.slice_rows()).lines() {
+            log::info(format_args!("{}: {line}", self.id()));
+        }
+        if !metrics.trails_baseline() {
+            return;
+        }
+        let mut ideas = vec!["more `minutes` or `epochs`"];
+        if trained.rows_cut > 0 {
+            ideas.push("a larger `max_length`, or `clean`, since texts are cut");
+        }
+        if task.head.generates() {
+            ideas.push("an encoder as the `base`");
+        }
+        if metrics.coverage < 1.0 {
+            ideas.push("a looser `abstain`, since a row without a label counts as wrong");
+        }
+        ideas.extend(["a larger `base`, or one that knows the texts' language", "more rows"]);
+        log::warn(format_args!(
+            "{}: it does not beat the baseline, a linear model on n-grams. Try {}",
+            self.id(),
+            ideas.join("; ")
+        ));
+    }
+
+    fn tell_of_trimming(&self, trimming: &Trimming) {
+        if trimming.is_costly() {
+            let remedy =
+                "name the texts' `languages`, raise `vocabulary_budget`, or set vocabulary = \"full\"";
+            log::warn(format_args!("{}: {trimming}; {remedy}", self.id()));
+        } else {
+            log::info(format_args!("{}: {trimming}", self.id()));
+        }
     }
 
     fn sets(&self) -> Vec<HeldOut> {

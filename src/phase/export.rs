@@ -10,6 +10,7 @@ use toolkit_runtime::columns::Columns;
 use toolkit_runtime::engine::runtime::Runtime;
 use toolkit_runtime::manifest::Manifest;
 use toolkit_runtime::model::trained::Model;
+use toolkit_runtime::novelty::Novelty;
 use toolkit_runtime::prediction::Prediction;
 use toolkit_runtime::score::metrics::Gold;
 use toolkit_runtime::task::Task;
@@ -23,10 +24,10 @@ use crate::export::{self, ExportOptions, QuantError, QuantOverrides};
 use crate::measure::Examination;
 use crate::measure::gates::{self, GateResult};
 use crate::pipeline::{Context, Inputs, Job, Phase, Step, StepId};
-use crate::recipe::{Artifact, Gates, Lane, Metric, Recipe};
+use crate::recipe::{Abstain, Artifact, Gates, Lane, Metric, Recipe};
 use crate::runtime;
 
-pub const VERSION: u32 = 3;
+pub const VERSION: u32 = 5;
 /// Validation rows on which each matrix's quantization error is measured.
 const SAMPLE: usize = 32;
 
@@ -36,9 +37,14 @@ pub struct Export {
     #[serde(skip)]
     pub name: ArtifactName,
     decoding: Decoding,
-    pub abstain: Option<f64>,
+    pub abstain: Option<Abstain>,
+    /// A private task's bundle goes without the words that novelty is measured by, unless `abstain` needs them.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    private: bool,
     /// For int8 only.
     reduce_range: Option<bool>,
+    /// If it is not the export's usual one.
+    runtime: Option<Runtime>,
     /// Whether the graph is repaired if it fails `drop`. Only a gate that can stop it is worth a larger file.
     pub repairs: bool,
     /// The recipe's `drop`, if a repair goes by it.
@@ -66,7 +72,9 @@ impl Export {
             name: artifact.into(),
             decoding: artifact.model.decoding,
             abstain: artifact.model.abstain,
+            private: artifact.task.private,
             reduce_range: if is_int8 { Some(artifact.reduce_range()) } else { None },
+            runtime: Some(artifact.runtime()).filter(|runtime| *runtime != Runtime::of(artifact.export)),
             repairs,
             gates,
             timeout: recipe.measure.timeout(),
@@ -88,11 +96,15 @@ impl Export {
             export: self.name.export,
             model_name: &self.name.model,
             reduce_range: self.reduce_range == Some(true),
-            context: task.head.lengths().context,
+            head: &task.head,
         };
         let _ = std::fs::remove_dir_all(bundle);
         let separate_head =
             export::write(&options, model, &context.path(&trained, train::MODEL), overrides, bundle)?;
+        if let Some(novelty) = task.novelty.as_ref().filter(|_| !self.private || task.most_novelty.is_some())
+        {
+            atomic::write(&bundle.join(Novelty::FILE), serde_json::to_vec(novelty)?)?;
+        }
         let columns = self.columns(context)?;
         let manifest = Manifest {
             format_version: Manifest::VERSION,
@@ -100,6 +112,7 @@ impl Export {
             task: self.name.task.clone(),
             kind: columns.kind,
             export: self.name.export,
+            runtime: self.runtime,
             reduce_range: self.reduce_range,
             repairs: overrides
                 .iter()
@@ -109,6 +122,7 @@ impl Export {
             columns,
             decoding: self.decoding,
             head: task.head.clone(),
+            abstain_novelty: task.most_novelty,
             model_file: export::model_file(self.name.export),
             separate_head,
             files: store::digests_below(bundle)?,
@@ -200,7 +214,10 @@ impl Step for Export {
     }
 
     fn run(&self, context: &Context, job: &Job) -> Result<()> {
-        let (model, task) = train::load(context, &self.name.model, self.abstain)?;
+        let (mut model, mut task) = train::load(context, &self.name.model, self.abstain)?;
+        if self.name.export.is_onnx() {
+            export::fold_temperature(&mut model, &mut task);
+        }
         let exporting = Exporting { context, model, task, bundle: job.folder.join(BUNDLE) };
         let mut manifest = self.write(&exporting, &QuantOverrides::new())?;
         if self.repairs
@@ -214,6 +231,16 @@ impl Step for Export {
         }
         let size = store::mib(store::size(&exporting.bundle.join(&manifest.model_file)));
         log::info(format_args!("{}: {}, {size:.1} MiB", self.id(), manifest.model_file));
+        let fallbacks = export::fallbacks(&exporting.model.architecture, self.name.export);
+        if !fallbacks.is_empty() {
+            let listed: Vec<String> =
+                fallbacks.iter().map(|(name, kind)| format!("{name} ({kind})")).collect();
+            log::info(format_args!(
+                "{}: the blocks do not divide the width of {}",
+                self.id(),
+                listed.join(", ")
+            ));
+        }
         Ok(())
     }
 }

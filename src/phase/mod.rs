@@ -5,10 +5,13 @@
 //! marked `#[serde(skip)]` says why it is left out. Code is not hashed, so each file has a `VERSION`.
 
 mod artifact;
+mod base;
+mod budget;
 mod calibrate;
 mod candidate;
 mod evaluate;
 mod export;
+mod forecast;
 mod pins;
 mod plan;
 mod prepare;
@@ -19,5 +22,7 @@ mod train;
 mod validate;
 
 pub use calibrate::USUAL_CONCURRENCY;
+pub use forecast::forecast;
+pub use pins::all_pins;
 pub use plan::{carry_out, run};
-pub use results::{judged_rows, losses, old_work, wrong_rows};
+pub use results::{judged_rows, last_failure, losses, old_work, wrong_rows};

@@ -1,5 +1,4 @@
-//! A recipe's bases and data files to places: on this machine, or on the hub at the commit that it had when first
-//! used.
+//! What a name meant when it was first used, and a recipe's data files to places: on this machine, or on the hub.
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
@@ -8,48 +7,10 @@ use anyhow::{Context as _, Result};
 use toolkit_runtime::digest::Digest;
 use toolkit_runtime::error::bad_input;
 use toolkit_store::hub::DataFile;
-use toolkit_store::location::Location;
 use toolkit_store::{self as store, atomic, hub};
 
 use crate::pipeline::Context;
 use crate::recipe::Recipe;
-
-#[derive(Clone)]
-pub struct BaseName {
-    written: String,
-    /// Where it is, if it is a folder.
-    folder: PathBuf,
-    /// The recipe's file, line and key.
-    place: String,
-}
-
-impl BaseName {
-    pub fn new(recipe: &Recipe, model: &str) -> Self {
-        let written = recipe.models[model].base.clone();
-        let folder = recipe.resolve(Path::new(&written));
-        Self { written, folder, place: recipe.source.place(&["models", model, "base"]) }
-    }
-
-    /// `None` for a hub id that has no pin yet, when nothing may be downloaded.
-    pub fn locate(&self, context: &Context) -> Result<Option<Location>> {
-        let Self { written, folder, place } = self;
-        if folder.is_dir() {
-            return Ok(Some(Location::Folder(folder.clone())));
-        }
-        let (id, revision) = written.split_once('@').unwrap_or((written, "main"));
-        if id.split('/').count() > 2 || !id.split('/').chain(revision.split('/')).all(hub::is_word) {
-            let message =
-                format!("{place}: there is no folder {}, and `{written}` is not a hub id", folder.display());
-            return Err(bad_input(
-                message,
-                "give ORG/NAME, ORG/NAME@REVISION, or a folder's path from the recipe",
-            ));
-        }
-        let commit =
-            pinned(context, written, || hub::Repo::new(id).commit(revision).with_context(|| place.clone()))?;
-        Ok(commit.map(|commit| Location::Hub { id: id.into(), commit }))
-    }
-}
 
 /// A file or a folder of rows.
 #[derive(Clone)]
@@ -99,19 +60,47 @@ impl DataName {
     }
 }
 
-/// The commit that `name` is pinned to, which `ask` gives on first use. `None` if nothing may be written.
-fn pinned(context: &Context, name: &str, ask: impl FnOnce() -> Result<String>) -> Result<Option<String>> {
-    let file = context.artifacts.join("pins.json");
-    let mut pins: BTreeMap<String, String> = BTreeMap::new();
-    if file.exists() {
-        pins = store::read_input_json(&file, "mend it, or remove it to pin each base afresh")?;
+/// `pins.json`.
+pub struct Pins {
+    file: PathBuf,
+    by_name: BTreeMap<String, String>,
+}
+
+impl Pins {
+    pub fn read(artifacts: &Path) -> Result<Self> {
+        let file = artifacts.join("pins.json");
+        let mut by_name = BTreeMap::new();
+        if file.exists() {
+            by_name = store::read_input_json(&file, "mend it, or remove it to pin each base afresh")?;
+        }
+        Ok(Self { file, by_name })
     }
-    if !pins.get(name).is_some_and(|commit| hub::is_commit(commit)) {
+
+    pub fn get(&self, name: &str) -> Option<&str> {
+        self.by_name.get(name).map(String::as_str)
+    }
+
+    pub fn set(&mut self, name: &str, pin: &str) -> Result<()> {
+        if self.by_name.insert(name.into(), pin.into()).as_deref() == Some(pin) {
+            return Ok(());
+        }
+        atomic::write_json(&self.file, &self.by_name)
+    }
+}
+
+/// The commit that `name` is pinned to, which `ask` gives on first use. `None` if nothing may be written.
+pub fn pinned(context: &Context, name: &str, ask: impl FnOnce() -> Result<String>) -> Result<Option<String>> {
+    let mut pins = Pins::read(context.artifacts)?;
+    if !pins.get(name).is_some_and(hub::is_commit) {
         if context.read_only {
             return Ok(None);
         }
-        pins.insert(name.into(), ask()?);
-        atomic::write_json(&file, &pins)?;
+        pins.set(name, &ask()?)?;
     }
-    Ok(pins.remove(name))
+    Ok(pins.get(name).map(str::to_owned))
+}
+
+/// Among them is each staged version that a model starts from.
+pub fn all_pins(artifacts: &Path) -> Result<Vec<String>> {
+    Ok(Pins::read(artifacts)?.by_name.into_values().collect())
 }

@@ -7,6 +7,7 @@ use anyhow::Result;
 use globset::Glob;
 use strum::VariantArray;
 use toolkit_runtime::error::{Exit, bad_input, suggest};
+use toolkit_store::log;
 
 use super::artifact::ArtifactName;
 use super::calibrate::Calibrate;
@@ -96,6 +97,12 @@ fn picked(recipe: &Recipe, only: &[String]) -> Result<BTreeSet<StepId>> {
         let glob = Glob::new(pattern).map_err(|error| {
             bad_input(format!("--only: {error}"), "give a name, or a glob such as 'intent*'")
         })?;
+        if recipe.tasks.contains_key(pattern) && recipe.models.contains_key(pattern) {
+            log::info(format_args!(
+                "--only {pattern} is both a task and a model, and takes the task with all of its models; \
+                 --only '{pattern}.*' takes the model alone"
+            ));
+        }
         let glob = glob.compile_matcher();
         let fits =
             |step: &StepId| glob.is_match(&step.name) || recipe.source.sweep_of(&step.name) == Some(pattern);

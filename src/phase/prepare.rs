@@ -1,6 +1,6 @@
 //! `prepare`: a task's files to typed rows in three splits, and a report of what they hold.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 
 use anyhow::Result;
@@ -9,17 +9,22 @@ use toolkit_data::{Dataset, ReadOptions, Summary, limits};
 use toolkit_runtime::columns::Columns;
 use toolkit_runtime::digest::Digest;
 use toolkit_runtime::error::bad_input;
+use toolkit_runtime::head::interface::Reading;
 use toolkit_runtime::model::output::Reads;
 use toolkit_runtime::row::{Answer, Row, SetAside};
 use toolkit_runtime::schema::Schema;
-use toolkit_runtime::score::metrics::Gold;
+use toolkit_runtime::score::metrics::{Gold, main_score};
 use toolkit_store::{atomic, log};
+use toolkit_train::baseline;
+use toolkit_train::training::ENOUGH_VALIDATION;
 
 use super::pins::DataName;
 use crate::pipeline::{Context, Inputs, Job, Phase, Step, StepId};
 use crate::recipe::{Files, Recipe, TaskSettings};
 
-const VERSION: u32 = 4;
+const VERSION: u32 = 5;
+/// Of one column.
+const MOST_SLICES: usize = 200;
 pub const TRAIN: &str = "train.json";
 pub const VALIDATION: &str = "validation.json";
 pub const TEST: &str = "test.json";
@@ -33,6 +38,10 @@ pub struct Prepare {
     #[serde(skip)]
     name: String,
     reading: ReadOptions,
+    slices: Option<Vec<String>>,
+    /// Only for a message.
+    #[serde(skip)]
+    slices_place: String,
     /// Seeds the validation split, where no file gives one.
     seed: Option<u64>,
     /// Hashed by their content. Training comes first.
@@ -56,6 +65,8 @@ pub struct Report {
     pub one_label: bool,
     /// Whether the rows that gates are judged on say where their values stand.
     pub offsets: bool,
+    /// Whether the validation rows are training rows that no gate reads, and too few to choose an epoch by.
+    pub spare_validation: bool,
     pub files: BTreeMap<String, Digest>,
     /// Rows in all the files: those of the splits, and those set aside.
     pub rows_read: usize,
@@ -125,11 +136,53 @@ impl Prepare {
         for (model_name, model) in recipe.models.iter().filter(|(_, model)| model.task == name) {
             // Tags are read in windows, which cover the whole text.
             if model.head.is_none_or(|head| head.reads() != Reads::EachToken) {
-                max_lengths.push((model_name.clone(), model.max_length));
+                max_lengths.push((model_name.clone(), model.max_length.unwrap_or(Reading::USUAL_LENGTH)));
             }
         }
         let seed = if task.validation.is_none() { Some(task.seed) } else { None };
-        Self { name: name.into(), reading: task.read_options(), seed, splits, max_lengths }
+        Self {
+            name: name.into(),
+            reading: task.read_options(),
+            slices: task.slices.clone(),
+            slices_place: recipe.source.place(&["tasks", name, "slices"]),
+            seed,
+            splits,
+            max_lengths,
+        }
+    }
+
+    /// With the number of validation rows. Nothing is written.
+    pub fn training_rows(&self, context: &Context) -> Result<(Vec<Row>, usize)> {
+        let mut splits = self.read(context)?.splits;
+        let rows = splits.remove(0).rows;
+        let Some(seed) = self.seed else { return Ok((rows, splits[0].rows.len())) };
+        let (train, validation) = toolkit_data::split(rows, seed);
+        Ok((train, validation.len()))
+    }
+
+    /// A further set that lacks the columns has no slices.
+    fn slice_columns(&self, split: &HeldOutRows, is_judged: bool) -> Result<&[String]> {
+        let columns = self.slices.as_deref().unwrap_or_default();
+        let fault = |message: String, help| bad_input(format!("{}: {message}", self.slices_place), help);
+        if split.rows.iter().any(|row| row.slices.len() < columns.len()) {
+            let message = format!("the {} rows do not have all of the columns {columns:?}", split.name);
+            let help = "`toolkit inspect FILE` lists a file's columns, under `left out`";
+            return if is_judged { Err(fault(message, help)) } else { Ok(&[]) };
+        }
+        for (number, column) in columns.iter().enumerate() {
+            let values = split.rows.iter().map(|row| &row.slices[number]).collect::<BTreeSet<_>>().len();
+            if values > MOST_SLICES {
+                let message = format!(
+                    "`{column}` has {values} values in {}, and the limit is {MOST_SLICES}",
+                    split.name
+                );
+                return Err(fault(
+                    message,
+                    "name a column that groups the rows, such as a source or a language",
+                ));
+            }
+        }
+        Ok(columns)
     }
 
     fn digests(&self, context: &Context) -> Result<BTreeMap<String, Digest>> {
@@ -252,23 +305,45 @@ impl Step for Prepare {
 
         let mut splits = BTreeMap::from([("train".to_owned(), Summary::of(&train, &[]))]);
         self.describe("train", &splits["train"], &known, noun);
-        for HeldOutRows { name, output, noun, rows } in &held_out {
-            let mut earlier = vec![("train", train.as_slice())];
-            if *output == TEST {
+        let judged = held_out.iter().find(|split| split.output == TEST).unwrap_or(&held_out[0]);
+        let spare_validation =
+            self.seed.is_some() && judged.output == TEST && validation.len() < ENOUGH_VALIDATION;
+        // A model goes on to train on spare rows, so the baseline and the overlap count them too.
+        let all_rows = if spare_validation { [train.as_slice(), validation].concat() } else { Vec::new() };
+        let sets: Vec<&[Row]> = held_out.iter().map(|split| split.rows.as_slice()).collect();
+        let mut baselines = baseline::predict(&train, if spare_validation { &sets[..1] } else { &sets });
+        if spare_validation {
+            baselines.extend(baseline::predict(&all_rows, &sets[1..]));
+        }
+        for (split, baseline) in held_out.iter().zip(baselines) {
+            let HeldOutRows { name, output, noun, rows } = split;
+            let trained = if spare_validation && *output != VALIDATION { &all_rows } else { &train };
+            let mut earlier = vec![("train", trained.as_slice())];
+            if *output == TEST && !spare_validation {
                 earlier.push(("validation", validation));
             }
             let summary = Summary::of(rows, &earlier);
             self.describe(name, &summary, &known, noun);
-            let gold = Gold::new(rows.clone(), &train, summary.overlap_lines["train"].len());
+            let overlap = &summary.overlap_lines["train"];
+            let mut gold = Gold::new(rows.clone(), trained, overlap.len());
+            let score = *gold.baseline.insert(main_score(rows, &baseline));
+            log::info(format_args!(
+                "prepare {}: {name}: a linear model on n-grams scores {score:.4}",
+                self.name
+            ));
+            let is_judged = *output == judged.output;
+            if is_judged || *output != VALIDATION {
+                gold.slice(self.slice_columns(split, is_judged)?, trained, Some(&baseline), overlap);
+            }
             write_compact(&job.folder.join(output), &gold)?;
             splits.insert((*name).into(), summary);
         }
         write_compact(&job.folder.join(TRAIN), &train)?;
-        let judged = held_out.iter().find(|split| split.output == TEST).unwrap_or(&held_out[0]);
         let report = Report {
             columns,
             one_label,
             offsets: has_offsets(&judged.rows),
+            spare_validation,
             files: self.digests(context)?,
             rows_read,
             set_aside,

@@ -42,6 +42,25 @@ pub fn judged_rows(recipe: &Recipe, task: &str, artifacts: &Path) -> Result<Gold
     store::read_json(&folder.join(HeldOut::judged(settings).file()))
 }
 
+/// At or before which step the last run that was to stage an artifact failed, if it did.
+pub fn last_failure(artifacts: &Path, task: &str, artifact: &str) -> Option<String> {
+    let (model, _) = artifact.rsplit_once('.')?;
+    let step = |phase: &Phase| match phase {
+        Phase::Prepare => phase.of(task),
+        Phase::Train | Phase::Evaluate => phase.of(model),
+        _ => phase.of(artifact),
+    };
+    let failed = Phase::VARIANTS
+        .iter()
+        .map(step)
+        .find(|step| Work::new(artifacts, step).last().is_some_and(|last| last.failure.is_some()));
+    let stage = Phase::Stage.of(artifact);
+    match failed {
+        Some(step) => Some(format!("at {step}")),
+        None => Work::new(artifacts, &stage).was_blocked().then(|| format!("before {stage}")),
+    }
+}
+
 /// Each step's loss when a model was last trained.
 pub fn losses(artifacts: &Path, model: &str) -> Vec<f32> {
     let Some(folder) = Work::new(artifacts, &Phase::Train.of(model)).last_folder() else { return Vec::new() };

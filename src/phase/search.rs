@@ -11,7 +11,7 @@ use toolkit_runtime::manifest::Origin;
 use toolkit_runtime::model::output::Reads;
 use toolkit_store::{atomic, log};
 use toolkit_train::options::Vocabulary;
-use toolkit_train::start::default_budget;
+use toolkit_train::vocabulary::default_budget;
 
 use super::artifact::{CPU_FEATURES, HOST, RUNTIME};
 use super::calibrate::{self, Calibrate};
@@ -67,6 +67,7 @@ impl<'a> Search<'a> {
         evaluate.judged_on = HeldOut::Validation;
         // Candidates never abstain, so that another `abstain` needs no new search.
         evaluate.abstain = None;
+        evaluate.measures_trimming = false;
         let mut targets = Vec::new();
         for artifact in recipe.artifacts().filter(|artifact| artifact.model_name == name) {
             let calibrate = Calibrate { judged_on: HeldOut::Validation, ..Calibrate::new(recipe, artifact) };
@@ -77,7 +78,9 @@ impl<'a> Search<'a> {
             targets.push(Target { export, calibrate, gates });
         }
         let tolerance = recipe.models[name].tolerance.unwrap_or(TOLERANCE);
-        Self { train: Train::new(recipe, name), evaluate, targets, tolerance }
+        let mut train = Train::new(recipe, name);
+        train.is_candidate = true;
+        Self { train, evaluate, targets, tolerance }
     }
 
     /// The recipe's model with all its layers, under a candidate's name.

@@ -9,13 +9,16 @@ use toolkit_runtime::digest::Digest;
 use toolkit_runtime::error::{bad_input, rejected};
 use toolkit_runtime::manifest::Manifest;
 use toolkit_runtime::model::output::Reads;
+use toolkit_runtime::model::trained::Model;
+use toolkit_runtime::novelty::Novelty;
 use toolkit_runtime::schema::Schema;
 use toolkit_runtime::score::metrics::Gold;
 use toolkit_store::{self as store, atomic, log};
 
 use super::artifact::{ArtifactName, BUNDLE, HOST, RUNTIME};
 use super::prepare::{self, HeldOut};
-use super::{calibrate, train, validate};
+use super::{calibrate, evaluate, train, validate};
+use crate::export;
 use crate::measure::Timed;
 use crate::measure::gates::{self, GateResult};
 use crate::pipeline::{Context, Finished, Inputs, Job, Phase, Step, StepId};
@@ -23,7 +26,7 @@ use crate::recipe::{Artifact, Gates, Lane, Metric, Recipe};
 use crate::registry::signature::{self, Signer};
 use crate::registry::{Bundle, Evidence, Registry, Selection, Version, card};
 
-const VERSION: u32 = 3;
+const VERSION: u32 = 5;
 const STAGED: &str = "staged.json";
 
 #[derive(Serialize)]
@@ -39,6 +42,7 @@ pub struct Stage {
     gates: Gates,
     /// The gates of each further set.
     sets: BTreeMap<String, Gates>,
+    slice_gates: BTreeMap<String, Gates>,
     /// The evidence names the recipe that staged it. A comment in the recipe is no reason to stage again.
     #[serde(skip)]
     recipe_sha256: Digest,
@@ -74,6 +78,7 @@ impl Stage {
             seed_group: artifact.model.seed_group.clone(),
             gates,
             sets: artifact.task.sets.iter().map(|(name, set)| (name.clone(), set.gates.clone())).collect(),
+            slice_gates: artifact.task.slice_gates.clone(),
             recipe_sha256: recipe.source.digest(),
             settings_digest: artifact.settings_digest(),
             gate_places,
@@ -86,12 +91,6 @@ impl Stage {
 
     fn bundle_path(&self, artifacts: &Path, digest: &Digest) -> PathBuf {
         Registry::new(artifacts).path(&Version::new(&self.name, digest))
-    }
-
-    fn rows_digest(&self, context: &Context) -> Result<Digest> {
-        let gold: Gold = context.read(&self.name.step(Phase::Prepare), self.judged_on.file())?;
-        let rows: Vec<_> = gold.rows.iter().map(|row| (&row.text, row.answer.items_with_offsets())).collect();
-        Ok(Digest::of_json(&rows))
     }
 
     /// Without the gates' results and the card's digest.
@@ -109,19 +108,28 @@ impl Stage {
                 *error = "failed".into();
             }
         }
+        let evaluated = self.name.step(Phase::Evaluate);
+        let has_trimming = context.path(&evaluated, evaluate::TRIMMING).exists();
+        let gold: Gold = context.read(&self.name.step(Phase::Prepare), self.judged_on.file())?;
+        let signer = Signer::own()?.public();
         let measured = &context.finished[&calibrated].inputs;
         Ok(Evidence {
             format_version: Evidence::VERSION,
             name: self.name.to_string(),
             card_sha256: digest.clone(),
             digest,
-            signer: Signer::own()?.public().fingerprint(),
+            signer: signer.fingerprint(),
+            signer_key: Some(signer.to_base64()),
             created: log::now(),
             toolkit: env!("CARGO_PKG_VERSION").into(),
             recipe_sha256: self.recipe_sha256.clone(),
             data: prepared.files,
             origin: manifest.origin.clone(),
             files: manifest.files.clone(),
+            fallbacks: export::fallbacks(
+                &Model::read_architecture(&self.name.bundle(context))?,
+                manifest.export,
+            ),
             runtime: measured.get(RUNTIME)?,
             host: measured.get(HOST)?,
             lane: self.lane,
@@ -130,14 +138,17 @@ impl Stage {
             metrics: context.read(&validated, validate::METRICS)?,
             sets: details.sets,
             drift: details.drift,
+            trimming: if has_trimming { context.read(&evaluated, evaluate::TRIMMING)? } else { None },
             benchmark,
             plan,
             load: levels,
             gates: Vec::new(),
             training: context.read(&self.name.step(Phase::Train), train::REPORT)?,
             seed_group: self.seed_group.as_ref().map(|group| format!("{group}.{}", self.name.export)),
-            rows_sha256: self.rows_digest(context)?,
+            rows_sha256: Evidence::rows_digest(&gold.rows),
+            row_keys: Evidence::spell_keys(&gold.rows).filter(|_| !self.private),
             row_counts: details.row_counts,
+            checks: details.checks,
             requests: outcomes,
             earlier,
         })
@@ -150,6 +161,9 @@ impl Stage {
         }
         for (set, gates) in &self.sets {
             results.extend(gates::judge_set(set, gates, evidence.sets.get(set)));
+        }
+        for (key, gates) in &self.slice_gates {
+            results.extend(gates::judge_slices(key, gates, &evidence.metrics.first.metrics.slices));
         }
         results.extend(
             gates::judge_usefulness(&self.gates, &evidence.metrics).into_iter().map(|(result, _)| result),
@@ -193,6 +207,31 @@ impl Stage {
         if failed.is_empty() { Ok(()) } else { Err(rejected(format!("gate failed: {}", failed.join("; ")))) }
     }
 
+    fn tell_what_is_disclosed(&self, manifest: &Manifest, evidence: &Evidence) {
+        let id = self.id();
+        if !self.private {
+            let quoted = evidence.drift.rows.len();
+            log::info(format_args!(
+                "{id}: the bundle shows which words the training rows have, and its evidence quotes {quoted} {} texts; \
+                 `private = true` limits that",
+                evidence.judged_on
+            ));
+            return;
+        }
+        let warn = |disclosure: &str| log::warn(format_args!("{id}: the task is private, but {disclosure}"));
+        if evidence.trimming.is_some() {
+            warn(
+                "a trimmed vocabulary shows which rare tokens the training rows have; vocabulary = \"full\" does not",
+            );
+        }
+        if manifest.files.contains_key(Novelty::FILE) {
+            warn("novelty.json shows which words the training rows have; only `abstain.novelty` needs it");
+        }
+        if !evidence.metrics.first.metrics.slices.is_empty() {
+            warn("the evidence and the report name each value of its `slices`");
+        }
+    }
+
     fn is_intact(&self, context: &Context, finished: &Finished) -> Result<bool> {
         let staged: Staged = store::read_json(&finished.folder.join(STAGED))?;
         let Bundle { path, manifest, evidence } =
@@ -226,7 +265,8 @@ impl Step for Stage {
     }
 
     fn needs(&self) -> Vec<StepId> {
-        let phases = [Phase::Prepare, Phase::Train, Phase::Export, Phase::Validate, Phase::Calibrate];
+        let phases =
+            [Phase::Prepare, Phase::Train, Phase::Evaluate, Phase::Export, Phase::Validate, Phase::Calibrate];
         phases.map(|phase| self.name.step(phase)).into()
     }
 
@@ -238,6 +278,7 @@ impl Step for Stage {
             .with("the metrics", digest(Phase::Validate, ""))
             .with("the calibration", digest(Phase::Calibrate, calibrate::BENCHMARK))
             .with("the training report", digest(Phase::Train, train::REPORT))
+            .with("the cost of trimming", digest(Phase::Evaluate, evaluate::TRIMMING))
             .with("data", self.prepared(context)?.files)
             .with("the signing key", signer.map(|signer| signer.public().fingerprint())))
     }
@@ -262,6 +303,7 @@ impl Step for Stage {
         self.refuse_if_failed(&evidence)?;
         let path = Registry::new(context.artifacts).stage(&exported, &card, &evidence, &Signer::own()?)?;
         log::info(format_args!("{}: passed every gate; the bundle is {}", self.id(), path.display()));
+        self.tell_what_is_disclosed(&manifest, &evidence);
         let staged = Staged {
             digest: evidence.digest,
             evidence: Digest::of_file(&path.join(Evidence::FILE))?,

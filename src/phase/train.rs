@@ -1,42 +1,51 @@
 //! `train`: cut the base to the chosen layers and tokens, fine-tune it, and save it as Transformers would.
 
-use std::time::Duration;
+use std::collections::BTreeSet;
+use std::time::{Duration, Instant};
 
 use anyhow::{Context as _, Result};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use toolkit_data::ReadOptions;
+use toolkit_runtime::choices::Export;
 use toolkit_runtime::digest::Digest;
-use toolkit_runtime::engine::runtime::Runtime;
 use toolkit_runtime::head::Head;
+use toolkit_runtime::head::interface::Reading;
 use toolkit_runtime::manifest::Origin;
 use toolkit_runtime::model::trained::Model;
+use toolkit_runtime::novelty::Novelty;
 use toolkit_runtime::row::{Row, lines};
 use toolkit_runtime::score::metrics::Gold;
 use toolkit_runtime::task::Task;
-use toolkit_runtime::text::pieces;
 use toolkit_runtime::text::tokenizer::Tokenizer;
 use toolkit_store::location::Location;
 use toolkit_store::{atomic, checkpoint, log};
+use toolkit_train::budget::{Forecast, Rows};
+use toolkit_train::checkpoint::History;
 use toolkit_train::device::{self, TrainDevice};
 use toolkit_train::fine_tune::Trained;
-use toolkit_train::finish::Finish;
+use toolkit_train::finish::{Calibration, Finish};
 use toolkit_train::layers;
 use toolkit_train::options::{BadSetting, DeviceChoice, ModelOptions, Precision};
+use toolkit_train::plan::Plan;
 use toolkit_train::settings::Settings;
 use toolkit_train::start::Start;
 use toolkit_train::teacher::Teacher;
+use toolkit_train::training::Clock;
 
-use super::pins::{BaseName, DataName};
+use super::base::{BaseName, Located};
+use super::budget::{Allowance, Budget};
+use super::pins::DataName;
 use super::prepare;
 use crate::export::gguf;
 use crate::pipeline::{Context, Demands, Finished, Inputs, Job, Phase, Step, StepId};
-use crate::recipe::{Layers, Recipe, Source};
+use crate::recipe::{Abstain, Layers, Recipe, Source};
 
 /// Covers `search` too.
-const VERSION: u32 = 3;
+const VERSION: u32 = 4;
 pub const MODEL: &str = "model";
 pub const HEAD: &str = "model/task.json";
+pub const NOVELTY: &str = "model/novelty.json";
 pub const ORIGIN: &str = "origin.json";
 pub const REPORT: &str = "report.json";
 pub const HISTORY: &str = "history.json";
@@ -51,10 +60,13 @@ pub struct Train<'a> {
     task: String,
     /// Hashed by its commit or its files.
     #[serde(skip)]
-    base: BaseName,
+    pub base: BaseName,
     /// In a search, the model whose trained weights stand in for the base.
     pub parent: Option<String>,
     pub layers: Option<Layers>,
+    /// Whether a search compares it with others on validation, which then has to stay held out.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub is_candidate: bool,
     #[serde(flatten)]
     pub options: ModelOptions,
     /// Hashed by its weights.
@@ -76,28 +88,40 @@ pub struct Report {
     pub device: String,
     precision: Precision,
     settings: Value,
+    /// What was chosen to fit `minutes`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    budget: Option<Plan>,
+    /// The staged version that it started from.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    continued_from: Option<String>,
     teacher: Option<String>,
     pub parameters: usize,
     pub vocabulary: usize,
     rows_used: usize,
     rows_set_aside: usize,
-    /// Rows of which only the first `max_length` tokens were read.
-    rows_cut: usize,
+    /// Whether the validation rows joined training halfway.
+    pub trained_on_validation: bool,
+    /// Rows that were too long to be read whole.
+    pub rows_cut: usize,
     unlabelled_used: usize,
     steps: usize,
     validation_scores: Vec<f64>,
     best_epoch: Option<usize>,
-    /// The saved model's score.
+    /// The saved model's score, or else the last before the validation rows were trained on.
     pub validation: f64,
 }
 
 /// A finished `train` step's model and its task.
-pub fn load(context: &Context, name: &str, abstain: Option<f64>) -> Result<(Model, Task)> {
+pub fn load(context: &Context, name: &str, abstain: Option<Abstain>) -> Result<(Model, Task)> {
     let step = Phase::Train.of(name);
     let model = Model::load(&context.path(&step, MODEL))?;
     let mut head: Head = context.read(&step, HEAD)?;
-    head.set_abstain(abstain);
-    let task = Task::new(head, Tokenizer::new(&model.vocab)?)?;
+    head.set_abstain(abstain.and_then(Abstain::score));
+    let mut task = Task::new(head, Tokenizer::new(&model.vocab)?)?;
+    if context.path(&step, NOVELTY).exists() {
+        task.novelty = Some(context.read::<Novelty>(&step, NOVELTY)?);
+        task.most_novelty = abstain.and_then(Abstain::novelty);
+    }
     Ok((model, task))
 }
 
@@ -110,13 +134,21 @@ impl<'a> Train<'a> {
             base: BaseName::new(recipe, name),
             parent: None,
             layers: model.layers.clone(),
+            is_candidate: false,
             options: ModelOptions {
                 head: model.head,
+                pooling: model.pooling,
+                for_transformers: model.exports.contains(&Export::Safetensors),
                 labels: model.labels.clone(),
                 formats: model.formats.clone(),
                 vocabulary: model.vocabulary,
                 vocabulary_budget: model.vocabulary_budget,
-                max_length: model.max_length,
+                languages: model.languages.clone(),
+                reading: Reading {
+                    max_length: model.max_length,
+                    long_texts: model.long_texts,
+                    clean: model.clean.clone(),
+                },
                 halved: false,
                 train: model.train.clone(),
             },
@@ -125,7 +157,7 @@ impl<'a> Train<'a> {
                 .unlabelled
                 .as_ref()
                 .map(|path| DataName::new(recipe, path, &["models", name, "unlabelled"])),
-            exports_gguf: model.exports.iter().any(|export| Runtime::of(*export) == Runtime::Llama),
+            exports_gguf: model.exports.iter().any(|export| export.is_gguf()),
             written: (&recipe.source, name),
         }
     }
@@ -140,32 +172,34 @@ impl<'a> Train<'a> {
         source.error(&[&["models", table], keys].concat(), message, help)
     }
 
-    fn location(&self, context: &Context) -> Result<Option<Location>> {
+    fn locate(&self, context: &Context) -> Result<Located> {
         match &self.parent {
-            Some(parent) => Ok(Some(Location::Folder(context.path(&Phase::Train.of(parent), MODEL)))),
-            None => self.base.locate(context),
+            Some(parent) => {
+                Ok(Located::Checkpoint(Location::Folder(context.path(&Phase::Train.of(parent), MODEL))))
+            }
+            None => self.base.locate(context)?.context("the base is not pinned"),
         }
     }
 
-    fn start(&self, context: &Context) -> Result<Start> {
-        let location = self.location(context)?.context("the base is not pinned")?;
+    fn start(&self, context: &Context, located: &Located) -> Result<Start> {
         let rows: Vec<Row> = context.read(&self.prepared(), prepare::TRAIN)?;
-        let parent: Option<Head> = match &self.parent {
-            Some(parent) => Some(context.read(&Phase::Train.of(parent), HEAD)?),
-            None => None,
-        };
-        let start = Start::new(&location, rows, &self.options, parent.as_ref()).map_err(|error| {
+        let (base, mut parent) = located.open(context, &rows)?;
+        if let Some(name) = &self.parent {
+            parent = Some(context.read(&Phase::Train.of(name), HEAD)?);
+        }
+        let start = Start::new(base, rows, &self.options, parent.as_ref()).map_err(|error| {
             let Some(BadSetting { keys, message, help }) = error.downcast_ref() else { return error };
             self.fault(&keys.iter().map(String::as_str).collect::<Vec<_>>(), message, help)
         })?;
         if self.exports_gguf {
-            gguf::tokenizer::keys(&start.base.vocab, start.output.generates()).with_context(|| location)?;
+            gguf::tokenizer::keys(&start.base.vocab, start.output.generates())
+                .with_context(|| start.base.name.clone())?;
         }
         Ok(start)
     }
 
     /// For a count, the first layers: those that are kept if nothing is trained.
-    fn named_layers(&self, depth: usize) -> Result<Vec<usize>> {
+    pub fn named_layers(&self, depth: usize) -> Result<Vec<usize>> {
         match &self.layers {
             None | Some(Layers::Search(_)) => Ok((0..depth).collect()),
             Some(Layers::Count(count)) if *count <= depth => Ok((0..*count).collect()),
@@ -189,13 +223,31 @@ impl<'a> Train<'a> {
         layers::choose(&self.name, start, device, named.len(), trial)
     }
 
-    fn origin(&self, context: &Context, location: &Location, layers: &[usize]) -> Result<Origin> {
-        let Some(parent) = &self.parent else {
-            let (base, base_revision) = identity(context, location)?;
-            return Ok(Origin { base, base_revision, layers: layers.into() });
-        };
-        let origin: Origin = context.read(&Phase::Train.of(parent), ORIGIN)?;
-        Ok(Origin { layers: layers.iter().map(|layer| origin.layers[*layer]).collect(), ..origin })
+    fn origin(&self, context: &Context, located: &Located, layers: &[usize]) -> Result<Origin> {
+        match &self.parent {
+            Some(parent) => Ok(context.read::<Origin>(&Phase::Train.of(parent), ORIGIN)?.cut(layers)),
+            None => located.origin(context, layers),
+        }
+    }
+
+    pub fn forecast(
+        &self,
+        start: &Start,
+        layers: &[usize],
+        validation: usize,
+        device: &TrainDevice,
+    ) -> Result<Forecast> {
+        // A teacher answers a garbled copy of each row.
+        let copies = if self.teacher.is_some() { 2 } else { 1 };
+        let rows = Rows { trained: copies * start.rows.len(), validation };
+        Forecast::new(start, layers, self.layers.is_none() && !self.is_candidate, rows, device)
+    }
+
+    /// The validation rows that will be trained on. Those of them that do not fit the model are set aside.
+    fn spare_rows(&self, context: &Context, start: &mut Start, validation: &[Row]) -> Result<Vec<Row>> {
+        let prepared: prepare::Report = context.read(&self.prepared(), prepare::REPORT)?;
+        let is_spare = prepared.spare_validation && !self.is_candidate && self.options.trains();
+        Ok(if is_spare { start.fitting(validation.to_vec()) } else { Vec::new() })
     }
 
     fn unlabelled_texts(&self, context: &Context) -> Result<Vec<String>> {
@@ -223,8 +275,16 @@ impl<'a> Train<'a> {
                 "train {name}: {count} rows set aside, on {lines}; the first because {reason}"
             ));
         }
-        let is_cut = |row: &&Row| task.readable(&row.text).is_ok_and(|read| pieces::is_cut(&read, &row.text));
-        let cut = rows.iter().filter(is_cut).count();
+        let present: BTreeSet<&str> =
+            rows.iter().flat_map(|row| row.answer.items()).map(|(name, _)| name).collect();
+        let absent: Vec<&str> =
+            task.head.schema().names().into_iter().filter(|name| !present.contains(name)).collect();
+        if start.base.is_staged() && !absent.is_empty() && self.options.trains() {
+            log::warn(format_args!(
+                "train {name}: no row has {absent:?}, which will fade; to keep them, list the earlier files in `train` too"
+            ));
+        }
+        let cut = rows.iter().filter(|row| task.head.cuts(&task.tokenizer, &row.text)).count();
         if cut > 0 {
             let tokens = task.head.lengths().max_length;
             log::warn(format_args!("train {name}: {cut} texts are cut to max_length, {tokens} tokens"));
@@ -233,17 +293,14 @@ impl<'a> Train<'a> {
     }
 }
 
-/// A base's name, and what its content is known by.
-fn identity(context: &Context, location: &Location) -> Result<(String, String)> {
-    match location {
-        Location::Hub { id, commit } => Ok((id.clone(), commit.clone())),
-        Location::Folder(folder) => {
-            let files = location.files()?;
-            let digests: Vec<Digest> =
-                files.iter().map(|file| context.digests.of_file(file)).collect::<Result<_>>()?;
-            let name = folder.file_name().unwrap_or_default().to_string_lossy();
-            Ok((name.into(), Digest::of_json(&digests).to_string()))
-        }
+/// Says so if more epochs would likely have helped.
+fn advise(name: &str, history: &History, has_budget: bool) {
+    const NOTABLE_GAIN: f64 = 0.005;
+    if let Some(gain) = history.last_gain().filter(|gain| *gain >= NOTABLE_GAIN) {
+        let keys = if has_budget { "`minutes` or `epochs`" } else { "`epochs`" };
+        log::info(format_args!(
+            "train {name}: validation was still rising, by {gain:.4} in the last epoch; try more {keys}"
+        ));
     }
 }
 
@@ -263,22 +320,29 @@ impl Step for Train<'_> {
     }
 
     fn inputs(&self, context: &Context) -> Result<Inputs> {
+        let prepared: prepare::Report = context.read(&self.prepared(), prepare::REPORT)?;
         let mut inputs = Inputs::new(VERSION, self)
+            .with("whether validation is trained on", prepared.spare_validation && !self.is_candidate)
             .with("the training rows", context.digest(&self.prepared(), prepare::TRAIN))
             .with("the validation rows", context.digest(&self.prepared(), prepare::VALIDATION));
         if let Some(parent) = &self.parent {
             let parent = Phase::Train.of(parent);
             inputs = inputs.with("base", [MODEL, ORIGIN].map(|file| context.digest(&parent, file)));
-        } else if let Some(location) = self.base.locate(context)? {
-            inputs = inputs.with("base", identity(context, &location)?.1);
+        } else if let Some(located) = self.base.locate(context)? {
+            inputs = inputs.with("base", located.revision(context)?);
+            if let Located::Checkpoint(folder @ Location::Folder(_)) = &located {
+                inputs = inputs.with("the base's pooling", folder.pools_mean()?.then_some("mean"));
+                inputs = inputs
+                    .with("the base's tokenizer settings", Digest::of_json(&folder.tokenizer_settings()?));
+            }
         }
         if let Some(teacher) = &self.teacher {
             inputs = inputs.with("the teacher", context.digest(&Phase::Train.of(teacher), MODEL));
         }
         if let Some(file) = &self.unlabelled {
-            let columns = context.read::<prepare::Report>(&self.prepared(), prepare::REPORT)?.columns;
-            inputs =
-                inputs.with("the unlabelled texts", file.digest(context)?).with("their columns", columns);
+            inputs = inputs
+                .with("the unlabelled texts", file.digest(context)?)
+                .with("their columns", prepared.columns);
         }
         Ok(inputs)
     }
@@ -290,7 +354,7 @@ impl Step for Train<'_> {
             device::choose(given.device, given.precision)
                 .with_context(|| source.place(&["models", table, "train", "device"]))?;
         }
-        let start = self.start(context)?;
+        let start = log::quietly(|| self.start(context, &self.locate(context)?))?;
         start.check_weights(&self.named_layers(start.base.architecture.layers.len())?)?;
         self.unlabelled_texts(context)?;
         Ok(())
@@ -298,14 +362,29 @@ impl Step for Train<'_> {
 
     fn run(&self, context: &Context, job: &Job) -> Result<()> {
         let name = &self.name;
-        let start = self.start(context)?;
-        let rows_cut = self.warn_of_rows(&start);
-        let device = device::choose(self.options.train.device, self.options.train.precision)?;
+        let began = Instant::now();
+        let given = &self.options.train;
+        let located = self.locate(context)?;
+        let mut start = self.start(context, &located)?;
+        let device = device::choose(given.device, given.precision)?;
         let validation = context.read::<Gold>(&self.prepared(), prepare::VALIDATION)?.rows;
-        let layers = self.choose_layers(&start, &validation, &device)?;
-        let origin = self.origin(context, &start.base.location, &layers)?;
+        let mut layers = self.choose_layers(&start, &validation, &device)?;
+        let mut budget = None;
+        if let Some(minutes) = given.minutes.filter(|_| self.options.trains()) {
+            let allowance = Allowance { name, minutes, began, keeps_epochs: given.epochs.is_some() };
+            let forecast = self.forecast(&start, &layers, validation.len(), &device)?;
+            let plan = &budget.insert(allowance.plan(context.artifacts, job.key, &forecast)?).plan;
+            layers.truncate(plan.layers.max(1));
+            start.follow(plan)?;
+        }
+        let spare = self.spare_rows(context, &mut start, &validation)?;
+        let rows_cut = self.warn_of_rows(&start);
+        let origin = self.origin(context, &located, &layers)?;
 
-        let training = start.training(name, &layers, &validation, &device);
+        let mut training = start.training(name, &layers, &validation, &device);
+        training.spare = &spare;
+        training.clock = budget.as_ref().map_or(Clock::Unlimited, Budget::clock);
+        let chooses_epoch = training.chooses_epoch();
         let architecture = training.architecture.clone();
         let settings = training.settings.clone();
         let parameters = architecture.parameters();
@@ -319,15 +398,46 @@ impl Step for Train<'_> {
             device.name
         ));
         let teacher = self.load_teacher(context, &device)?;
-        let Trained { weights, history, limits, unlabelled_used } = training.run(teacher, job.checkpoint)?;
+        let Trained { weights, mut history, limits, unlabelled_used } =
+            training.run(teacher, job.checkpoint)?;
+        let budget = budget.map(|budget| budget.close(&history.cuts)).transpose()?;
+        let trained_on_validation = history.scores.len() < history.epoch_ends.len();
+        if chooses_epoch {
+            advise(name, &history, budget.is_some());
+        } else if self.options.trains() {
+            let count = validation.len();
+            log::info(format_args!(
+                "train {name}: {count} validation rows cannot choose an epoch, so the last is kept"
+            ));
+        }
 
-        let Start { options, base, mut task, rows, set_aside, has_parent, .. } = start;
+        let Start { options, base, task, rows, set_aside, has_parent, .. } = start;
+        let continued_from = base.is_staged().then_some(base.name);
         let mut model = Model { architecture, weights, vocab: base.vocab };
-        let finish = Finish { name, options: &options, has_parent, validation: &validation, device: &device };
-        let score = finish.run(&mut task, &mut model, history.scores.iter().copied().reduce(f64::max))?;
+        let finish = Finish {
+            name,
+            options: &options,
+            has_parent,
+            train: &rows,
+            validation: &validation,
+            device: &device,
+        };
+        let calibration = match history.calibration.take().filter(|_| trained_on_validation) {
+            Some(calibration) => calibration,
+            None => finish.run(&task, &mut model)?,
+        };
+        let Calibration { head, score, novelty, .. } = calibration;
+        for step in head.reading_steps() {
+            log::info(format_args!("train {name}: {step}"));
+        }
 
-        checkpoint::save(&model, &job.folder.join(MODEL), task.head.lengths().max_answer)?;
-        atomic::write_json(&job.folder.join(HEAD), &task.head)?;
+        checkpoint::save(&model, &job.folder.join(MODEL), head.lengths().max_answer)?;
+        atomic::write_json(&job.folder.join(HEAD), &head)?;
+        let joined = if trained_on_validation { spare.as_slice() } else { &[] };
+        if let Some(mut novelty) = novelty {
+            novelty.add(&*head, joined);
+            atomic::write(&job.folder.join(NOVELTY), serde_json::to_vec(&novelty)?)?;
+        }
         atomic::write_json(&job.folder.join(ORIGIN), &origin)?;
         let mut details = json!(history);
         details["set_aside"] = json!(set_aside);
@@ -336,15 +446,18 @@ impl Step for Train<'_> {
             device: device.name,
             precision: limits.precision,
             settings: json!(Settings { micro_batch: limits.pass_tokens, ..settings }),
+            budget,
+            continued_from,
             teacher: self.teacher.clone(),
             parameters,
             vocabulary,
-            rows_used: rows.len(),
+            rows_used: rows.len() + joined.len(),
             rows_set_aside: set_aside.len(),
+            trained_on_validation,
             rows_cut,
             unlabelled_used,
             steps: history.losses.len(),
-            best_epoch: history.best_epoch(),
+            best_epoch: if chooses_epoch { history.best_epoch() } else { history.last_epoch() },
             validation_scores: history.scores,
             validation: score,
         };

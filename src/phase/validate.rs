@@ -5,7 +5,6 @@ use std::time::Duration;
 
 use anyhow::Result;
 use serde::{Deserialize, Serialize};
-use toolkit_runtime::engine::runtime::Runtime;
 use toolkit_runtime::prediction::Prediction;
 use toolkit_runtime::score::metrics::{self, Gold, Metrics};
 use toolkit_store::{atomic, log};
@@ -18,8 +17,9 @@ use crate::pipeline::{Context, Inputs, Job, Phase, Step, StepId};
 use crate::recipe::{Artifact, Recipe};
 use crate::registry::Evidence;
 use crate::runtime;
+use crate::runtime::worker::Check;
 
-const VERSION: u32 = 3;
+const VERSION: u32 = 5;
 pub const METRICS: &str = "metrics.json";
 pub const DETAILS: &str = "details.json";
 pub const WRONG: &str = "wrong.jsonl";
@@ -43,6 +43,7 @@ pub struct Details {
     pub drift: Drift,
     pub row_counts: Option<String>,
     pub sets: BTreeMap<String, Metrics>,
+    pub checks: Vec<Check>,
 }
 
 impl Validate {
@@ -96,7 +97,7 @@ impl Step for Validate {
     }
 
     fn check(&self, _: &Context) -> Result<()> {
-        runtime::version(Runtime::of(self.name.export), true)?;
+        runtime::version(self.name.runtime, true)?;
         Ok(())
     }
 
@@ -120,11 +121,13 @@ impl Step for Validate {
             atomic::write(&job.folder.join(file), serde_json::to_vec(&predictions)?)?;
             if variants.is_empty() {
                 let sets = self.score_sets(context, &mut examination)?;
+                let checks = examination.checks()?;
                 let gold = &examination.gold;
                 let details = Details {
                     drift: Drift::new(&gold.rows, &trained, &predictions),
                     row_counts: Evidence::spell_counts(&metrics::counts(&gold.rows, &predictions)),
                     sets,
+                    checks,
                 };
                 atomic::write_json(&job.folder.join(DETAILS), &details)?;
                 atomic::write(&job.folder.join(WRONG), evaluate::wrong_lines(gold, &predictions))?;

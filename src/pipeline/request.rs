@@ -74,4 +74,7 @@ pub struct Report {
     /// What a finished `stage` made.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub bundle: Option<PathBuf>,
+    /// How long a `train` step would take, with `--dry-run`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub expected_seconds: Option<f64>,
 }

@@ -12,7 +12,7 @@ use toolkit_store::{self as store, DigestCache, log};
 use super::context::Context;
 use super::executor::job::JobResult;
 use super::executor::sbatch;
-use super::id::StepId;
+use super::id::{Phase, StepId};
 use super::inputs::Inputs;
 use super::request::{Outcome, Report, Request};
 use super::step::{Step, produce, standing};
@@ -268,7 +268,11 @@ impl<'a> Runner<'a> {
 
     pub fn report(&mut self, step: &dyn Step, outcome: Outcome, reason: String) {
         let id = step.id();
-        let mut report = Report { id: id.clone(), outcome, reason, path: None, bundle: None };
+        if !self.request.dry_run && id.phase == Phase::Stage {
+            self.work(step).note_blocked(outcome == Outcome::Blocked);
+        }
+        let mut report =
+            Report { id: id.clone(), outcome, reason, path: None, bundle: None, expected_seconds: None };
         if let (Outcome::Ran | Outcome::Fresh, Some(finished)) = (outcome, self.context.finished.get(&id)) {
             report.path = std::path::absolute(&finished.folder).ok();
             report.bundle = step.bundle(self.request.artifacts, finished);

@@ -14,6 +14,7 @@ use super::id::{Phase, StepId};
 use super::inputs::Inputs;
 
 const RECORD: &str = "step.json";
+const BLOCKED: &str = "blocked";
 
 pub struct Work {
     pub root: PathBuf,
@@ -22,6 +23,8 @@ pub struct Work {
 /// One run of one step.
 pub struct Job<'a> {
     pub folder: &'a Path,
+    /// The start of the step's key.
+    pub key: &'a str,
     /// Outlives a run that is killed or fails, and is removed once the step succeeds.
     pub checkpoint: &'a Path,
 }
@@ -75,7 +78,7 @@ impl Work {
         let folder = self.folder(inputs);
         let checkpoint = self.checkpoint(inputs);
         let finished = atomic::write_folder(&folder, |aside| {
-            run(&Job { folder: aside, checkpoint: &checkpoint })?;
+            run(&Job { folder: aside, key: inputs.key().short(), checkpoint: &checkpoint })?;
             let finished = Finished {
                 folder: folder.clone(),
                 inputs: inputs.clone(),
@@ -113,6 +116,17 @@ impl Work {
         } else {
             atomic::write_json(&self.root.join("last.json"), &attempt)
         }
+    }
+
+    /// Whether the last run that was to take this step never came to it.
+    pub fn was_blocked(&self) -> bool {
+        self.root.join(BLOCKED).exists()
+    }
+
+    /// A step that has never run keeps no folder for this.
+    pub fn note_blocked(&self, is_blocked: bool) {
+        let mark = self.root.join(BLOCKED);
+        let _ = if is_blocked { std::fs::write(mark, "") } else { std::fs::remove_file(mark) };
     }
 
     pub fn why_stale(&self, inputs: &Inputs) -> String {

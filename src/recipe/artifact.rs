@@ -4,6 +4,7 @@ use std::fmt;
 
 use toolkit_runtime::choices::Export;
 use toolkit_runtime::digest::Digest;
+use toolkit_runtime::engine::runtime::Runtime;
 
 use super::digest::SettingsJson;
 use super::gates::Gates;
@@ -25,6 +26,10 @@ impl Artifact<'_> {
 
     pub fn lane(&self) -> Lane {
         self.own_settings().and_then(|own| own.lane).unwrap_or(Lane::Quality)
+    }
+
+    pub fn runtime(&self) -> Runtime {
+        self.own_settings().and_then(|own| own.runtime).unwrap_or(Runtime::of(self.export))
     }
 
     pub fn reduce_range(&self) -> bool {

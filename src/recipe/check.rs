@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use anyhow::{Context, Result};
 use toml::Table;
-use toolkit_runtime::choices::Export;
+use toolkit_runtime::choices::{Export, PromptChoice};
 use toolkit_runtime::columns::Kind;
 use toolkit_runtime::error::suggest;
 use toolkit_runtime::head::HeadKind;
@@ -76,7 +76,28 @@ fn task(section: &Section, task: &TaskSettings) -> Result<()> {
     for (name, settings) in &task.sets {
         set(&section.inner("sets"), name, settings)?;
     }
+    slices(section, task)?;
     gates(section, &task.gates, Metric::all())
+}
+
+fn slices(section: &Section, task: &TaskSettings) -> Result<()> {
+    if let Some(columns) = &task.slices {
+        section.distinct("slices", columns)?;
+    }
+    let columns = task.slices.as_deref().unwrap_or_default();
+    let tables = section.inner("slice_gates");
+    for (key, written) in &task.slice_gates {
+        let column = key.split_once('=').map_or(key.as_str(), |(column, _)| column);
+        let is_sliced = columns.iter().any(|name| name == column || name == key);
+        tables.require(is_sliced, key, format!("`{column}` is not in `slices`"), "add it there")?;
+        limits(&tables.inner(key), written, scores())?;
+    }
+    Ok(())
+}
+
+/// The metrics that need no trained model to compare with.
+fn scores() -> impl Iterator<Item = Metric> {
+    Metric::all().filter(|metric| metric.is_quality() && !metric.is_drift())
 }
 
 fn split(section: &Section, key: &str, files: &Files) -> Result<()> {
@@ -92,21 +113,56 @@ fn set(sets: &Section, name: &str, set: &SetSettings) -> Result<()> {
     let taken = ["train", "validation", "test"].contains(&name);
     sets.require(!taken, name, "a split has this name", "choose another")?;
     section.distinct("file", set.file.paths())?;
-    let scores = Metric::all().filter(|metric| metric.is_quality() && !metric.is_drift());
-    gates(&section, &set.gates, scores)
+    gates(&section, &set.gates, scores())
 }
 
 fn model(section: &Section, model: &ModelSettings) -> Result<()> {
     section.require(!model.base.is_empty(), "base", "the base is empty", "give a hub id or a folder")?;
-    section.distinct("formats", &model.formats)?;
+    formats(section, &model.formats)?;
     section.distinct("exports", &model.exports)?;
-    section.within("max_length", model.max_length as f64, 1.0..=131_072.0)?;
+    section.within_if_set("max_length", model.max_length.map(|length| length as f64), 1.0..=131_072.0)?;
+    languages(section, model)?;
     layers(section, model)?;
     section.within_if_set("tolerance", model.tolerance, 0.0..=1.0)?;
-    section.within_if_set("abstain", model.abstain, 0.0..=1.0)?;
+    if let Some(abstain) = model.abstain {
+        let limits: Vec<f64> = abstain.score().into_iter().chain(abstain.novelty()).collect();
+        section.require(
+            !limits.is_empty(),
+            "abstain",
+            "it has no limit",
+            "give `score`, `novelty` or both",
+        )?;
+        limits.into_iter().try_for_each(|limit| section.within("abstain", limit, 0.0..=1.0))?;
+    }
     exports(&section.inner("export"), model)?;
     training(&section.inner("train"), &model.train)?;
     gates(section, &model.gates, Metric::all())
+}
+
+fn formats(section: &Section, formats: &[PromptChoice]) -> Result<()> {
+    for format in formats {
+        let PromptChoice::Template(template) = format else { continue };
+        let is_usable = template.matches("{text}").count() == 1 && !template.ends_with("{text}");
+        let help = r#"write "raw", "chat", or a template with {text} once and something after it, such as "Mail: {text}\nTopic:""#;
+        section.require(is_usable, "formats", format!("{template:?} is no format"), help)?;
+    }
+    section.distinct("formats", formats)
+}
+
+fn languages(section: &Section, model: &ModelSettings) -> Result<()> {
+    let Some(codes) = &model.languages else { return Ok(()) };
+    section.distinct("languages", codes)?;
+    let known = toolkit_train::languages::known();
+    for code in codes {
+        let help = format!("give ISO 639-1 codes, of these: {}", known.join(" "));
+        section.require(
+            known.contains(&code.as_str()),
+            "languages",
+            format!("`{code}` is not known"),
+            help,
+        )?;
+    }
+    Ok(())
 }
 
 fn layers(section: &Section, model: &ModelSettings) -> Result<()> {
@@ -134,6 +190,15 @@ fn exports(table: &Section, model: &ModelSettings) -> Result<()> {
         let section = table.inner(&name);
         let applies = settings.reduce_range.is_none() || *export == Export::OnnxInt8;
         section.require(applies, "reduce_range", "only onnx-int8 has this setting", "remove it")?;
+        if let Some(runtime) = settings.runtime {
+            let help = "the native engine runs gguf-q8_0, gguf-f16, gguf-bf16 and safetensors";
+            section.require(
+                runtime.runs(*export),
+                "runtime",
+                format!("\"{runtime}\" cannot run {name}"),
+                help,
+            )?;
+        }
         gates(&section, &settings.gates, Metric::all())?;
     }
     Ok(())
@@ -176,6 +241,9 @@ fn teacher(section: &Section, name: &str, models: &BTreeMap<String, ModelSetting
 fn training(table: &Section, train: &TrainSettings) -> Result<()> {
     let count = |count: Option<usize>| count.map(|count| count as f64);
     table.within_if_set("epochs", count(train.epochs), 0.0..=1e5)?;
+    table.within_if_set("steps", count(train.steps), 1.0..=1e9)?;
+    table.within_if_set("minutes", train.minutes, 0.01..=1e6)?;
+    table.within_if_set("fragments", train.fragments, 0.0..=1.0)?;
     table.within_if_set("batch_size", count(train.batch_size), 1.0..=1e6)?;
     table.within_if_set("micro_batch", count(train.micro_batch), 1.0..=1e7)?;
     table.within_if_set("lora", count(train.lora), 1.0..=1024.0)?;
@@ -211,9 +279,12 @@ fn measure(table: &Section, measure: &MeasureSettings) -> Result<()> {
     table.within("timeout_seconds", measure.timeout_seconds, 0.001..=86_400.0)
 }
 
-/// Goes by the written keys, since `gates` lacks those that name no metric.
 fn gates(section: &Section, gates: &Gates, allowed: impl Iterator<Item = Metric>) -> Result<()> {
-    let table = section.inner("gates");
+    limits(&section.inner("gates"), gates, allowed)
+}
+
+/// Goes by the written keys, since `gates` lacks those that name no metric.
+fn limits(table: &Section, gates: &Gates, allowed: impl Iterator<Item = Metric>) -> Result<()> {
     let allowed: Vec<Metric> = allowed.collect();
     for key in table.written_keys() {
         let metric = allowed.iter().find(|metric| metric.name() == key);

@@ -33,11 +33,16 @@ impl Limit {
 
 /// A name that is no metric's is left for `check` to refuse: the choices depend on which table holds it.
 pub(super) fn known_gates<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Gates, D::Error> {
-    let mut gates = Gates::new();
-    for (name, limit) in WrittenGates::deserialize(deserializer)? {
-        if let Ok(metric) = name.parse::<Metric>() {
-            gates.insert(metric, limit);
-        }
-    }
-    Ok(gates)
+    WrittenGates::deserialize(deserializer).map(known)
+}
+
+pub(super) fn known_gates_by_name<'de, D: Deserializer<'de>>(
+    deserializer: D,
+) -> Result<BTreeMap<String, Gates>, D::Error> {
+    let tables = BTreeMap::<String, WrittenGates>::deserialize(deserializer)?;
+    Ok(tables.into_iter().map(|(name, written)| (name, known(written))).collect())
+}
+
+fn known(written: WrittenGates) -> Gates {
+    written.into_iter().filter_map(|(name, limit)| Some((name.parse().ok()?, limit))).collect()
 }

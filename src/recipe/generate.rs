@@ -8,29 +8,15 @@ use toolkit_data::{Dataset, ReadOptions, infer_task};
 use toolkit_runtime::columns::Kind;
 use toolkit_runtime::error::bad_input;
 use toolkit_runtime::row::{Answer, Row};
+use toolkit_runtime::text::clean::Cleaning;
 use toolkit_store::hub::DataFile;
 use toolkit_store::log;
 
 use super::metric::Metric;
+use super::suited_base::SuitedBase;
 
-struct Base {
-    /// Its lines in the model's table.
-    keys: &'static str,
-    reason: &'static str,
-}
-
-const DECODER: Base = Base {
-    keys: "base = \"HuggingFaceTB/SmolLM2-135M-Instruct\"\nlayers = 4",
-    reason: "Some values do not stand in the text, so a decoder has to write them.",
-};
-const MULTILINGUAL_ENCODER: Base = Base {
-    keys: "base = \"sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2\"",
-    reason: "The texts do not look English, so the encoder is multilingual.",
-};
-const ENGLISH_ENCODER: Base = Base {
-    keys: "base = \"sentence-transformers/all-MiniLM-L6-v2\"",
-    reason: "A small English encoder. Add layers = \"auto\" to look for a smaller cut of it.",
-};
+/// The time budget that a new recipe gets.
+const MINUTES: usize = 10;
 
 pub struct DataFiles {
     pub train: PathBuf,
@@ -67,7 +53,11 @@ pub fn generate_recipe(data: &DataFiles, recipe: &Path, given: &ReadOptions) -> 
     let rows = split.rows.len();
     let one_label = split.rows.iter().all(|row| matches!(row.answer, Answer::Label(_)));
     let metric = if one_label { Metric::Accuracy } else { Metric::MicroF1 };
-    let Base { keys, reason } = choose_base(&split.rows, options.kind);
+    let sample: Vec<&Row> = split.rows.iter().step_by(rows.div_ceil(2000).max(1)).collect();
+    let base = SuitedBase::of(&sample, options.kind);
+    let keys = base.keys();
+    let reason = base.reason();
+    let clean = if dataset.columns.kind == Kind::Classify { cleaning(&sample) } else { String::new() };
     log::info(format_args!("the task is to {}, from {rows} rows. {reason}", dataset.columns.kind));
     let columns = shared_settings(&dataset)?;
     let test_hint = if data.test.is_some() {
@@ -82,7 +72,8 @@ pub fn generate_recipe(data: &DataFiles, recipe: &Path, given: &ReadOptions) -> 
 version = 1
 
 [tasks.{name}]
-{files}{columns}{test_hint}
+{files}{columns}{test_hint}# private = true    # without it, the evidence in a bundle may quote judged texts
+
 # Only an artifact that passes every gate is staged.
 [tasks.{name}.gates]
 malformed = {{ max = 0 }}
@@ -93,7 +84,8 @@ malformed = {{ max = 0 }}
 task = "{name}"
 # {reason}
 {keys}
-exports = ["onnx-int8", "gguf-q8_0"]
+{clean}exports = ["onnx-int8", "gguf-q8_0"]
+train = {{ minutes = {MINUTES} }}    # the length, the depth and the epochs are chosen to fit
 "#
     ))
 }
@@ -118,37 +110,15 @@ fn task_name(file: &Path) -> String {
     if (1..60).contains(&name.len()) { name } else { "task".into() }
 }
 
-fn choose_base(rows: &[Row], kind: Option<Kind>) -> Base {
-    let stride = rows.len().div_ceil(2000).max(1);
-    let sample: Vec<&Row> = rows.iter().step_by(stride).collect();
-    if kind == Some(Kind::Extract) && !values_are_copied(&sample) {
-        DECODER
-    } else if looks_english(&sample) {
-        ENGLISH_ENCODER
-    } else {
-        MULTILINGUAL_ENCODER
+/// The `clean` key, if the texts need it.
+fn cleaning(rows: &[&Row]) -> String {
+    let texts: Vec<&str> = rows.iter().map(|row| row.text.as_str()).collect();
+    let steps: Vec<String> = Cleaning::needed_by(&texts).iter().map(ToString::to_string).collect();
+    if steps.is_empty() {
+        return String::new();
     }
-}
-
-/// Whether at least 95% of the values stand in their texts.
-fn values_are_copied(rows: &[&Row]) -> bool {
-    let mut values = 0_usize;
-    let mut copied = 0;
-    for row in rows {
-        for (_, value) in row.answer.items() {
-            values += 1;
-            if row.text.contains(value) {
-                copied += 1;
-            }
-        }
-    }
-    copied * 100 >= values * 95
-}
-
-/// Whether at most 1% of the letters are outside ASCII.
-fn looks_english(rows: &[&Row]) -> bool {
-    let letters = || rows.iter().flat_map(|row| row.text.chars().take(2000)).filter(|c| c.is_alphabetic());
-    letters().filter(|c| !c.is_ascii()).count() * 100 <= letters().count()
+    log::info(format_args!("the texts are cleaned of {}", steps.join(" and ")));
+    format!("clean = {steps:?}    # taken out of each text, in training and in `predict`\n")
 }
 
 /// `file` as seen from the folder of `recipe`, which need not exist yet.

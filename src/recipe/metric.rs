@@ -31,6 +31,7 @@ pub enum Metric {
     IntervalLow,
     IntervalHigh,
     Majority,
+    Baseline,
     Ece,
     Coverage,
     CoveredAccuracy,
@@ -41,6 +42,7 @@ pub enum Metric {
     DropP,
     Agreement,
     Similarity,
+    TokenMismatches,
     StandardError,
 
     TtftP50,
@@ -113,6 +115,7 @@ impl Metric {
             | Self::IntervalLow
             | Self::IntervalHigh
             | Self::Majority
+            | Self::Baseline
             | Self::Ece
             | Self::Coverage
             | Self::CoveredAccuracy
@@ -120,7 +123,9 @@ impl Metric {
             | Self::Rows
             | Self::Overlap
             | Self::StandardError => Group::Score,
-            Self::Drop | Self::DropP | Self::Agreement | Self::Similarity => Group::Drift,
+            Self::Drop | Self::DropP | Self::Agreement | Self::Similarity | Self::TokenMismatches => {
+                Group::Drift
+            }
             Self::TtftP50
             | Self::TtftP95
             | Self::LatencyP50

@@ -10,6 +10,7 @@ mod metric;
 mod section;
 mod settings;
 mod source;
+mod suited_base;
 #[cfg(test)]
 mod tests;
 

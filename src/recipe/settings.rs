@@ -5,15 +5,18 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use schemars::JsonSchema;
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Serialize, Serializer};
 use strum::Display;
 use toolkit_data::{ColumnNames, FileFormat, ReadOptions};
-use toolkit_runtime::choices::{Decoding, Export, PromptFormat};
+use toolkit_runtime::choices::{Decoding, Export, LongTexts, PromptChoice};
 use toolkit_runtime::columns::{Kind, Offsets};
+use toolkit_runtime::engine::runtime::Runtime;
 use toolkit_runtime::head::HeadKind;
-use toolkit_train::options::{TrainSettings, Vocabulary};
+use toolkit_runtime::head::interface::Reading;
+use toolkit_runtime::text::clean::Clean;
+use toolkit_train::options::{PoolingChoice, TrainSettings, Vocabulary};
 
-use super::gates::{Gates, WrittenGates, known_gates};
+use super::gates::{Gates, WrittenGates, known_gates, known_gates_by_name};
 
 /// Tasks (data and gates) and models (a base, how to train it, and its exports).
 #[derive(Deserialize, JsonSchema)]
@@ -74,6 +77,12 @@ pub struct TaskSettings {
     /// Further sets that each artifact is scored on, such as a safety or regression suite.
     #[serde(default)]
     pub sets: BTreeMap<String, SetSettings>,
+    /// Columns for each of whose values every score is given apart.
+    pub slices: Option<Vec<String>>,
+    /// By a column of `slices`, for each of its values, or by `COLUMN=VALUE`.
+    #[serde(default, deserialize_with = "known_gates_by_name")]
+    #[schemars(with = "BTreeMap<String, WrittenGates>")]
+    pub slice_gates: BTreeMap<String, Gates>,
     /// Keeps texts and answers out of the evidence.
     #[serde(default)]
     pub private: bool,
@@ -121,6 +130,7 @@ impl TaskSettings {
             quotes: self.quotes,
             header: self.header,
             sheet: self.sheet.clone(),
+            slices: self.slices.clone().unwrap_or_default(),
             ..ReadOptions::default()
         }
     }
@@ -135,18 +145,26 @@ pub struct ModelSettings {
     /// Validation score that `layers = "auto"` may give up.
     pub tolerance: Option<f64>,
     pub head: Option<HeadKind>,
+    /// What a new label head on an encoder reads. By default, what the base was pretrained to give.
+    pub pooling: Option<PoolingChoice>,
     #[serde(default = "both_formats")]
-    pub formats: Vec<PromptFormat>,
+    pub formats: Vec<PromptChoice>,
     pub vocabulary: Option<Vocabulary>,
     /// Common tokens kept beside those that the training rows use.
     pub vocabulary_budget: Option<usize>,
+    /// ISO 639-1 codes of languages whose tokens are kept, beside those of the training rows' own.
+    pub languages: Option<Vec<String>>,
     /// Tokens of a text that the model reads.
-    #[serde(default = "usual_max_length")]
-    pub max_length: usize,
+    #[serde(serialize_with = "or_usual_length")]
+    pub max_length: Option<usize>,
+    /// What a classifier reads of a longer text.
+    pub long_texts: Option<LongTexts>,
+    /// What a classifier takes out of each text.
+    pub clean: Option<Vec<Clean>>,
     #[serde(default = "constrained")]
     pub decoding: Decoding,
-    /// The score below which no label is given.
-    pub abstain: Option<f64>,
+    /// When no label is given.
+    pub abstain: Option<Abstain>,
     /// New names for a trained checkpoint's labels.
     #[serde(default)]
     pub labels: BTreeMap<String, String>,
@@ -172,8 +190,8 @@ pub struct ModelSettings {
     pub gates: Gates,
 }
 
-fn both_formats() -> Vec<PromptFormat> {
-    vec![PromptFormat::Raw, PromptFormat::Chat]
+fn both_formats() -> Vec<PromptChoice> {
+    vec![PromptChoice::Raw, PromptChoice::Chat]
 }
 
 fn usual_exports() -> Vec<Export> {
@@ -184,8 +202,38 @@ fn constrained() -> Decoding {
     Decoding::Constrained
 }
 
-fn usual_max_length() -> usize {
-    512
+/// Stored digests of settings hold this number for a length that is not given.
+fn or_usual_length<S: Serializer>(length: &Option<usize>, serializer: S) -> Result<S::Ok, S::Error> {
+    length.unwrap_or(Reading::USUAL_LENGTH).serialize(serializer)
+}
+
+#[derive(Clone, Copy, Debug, Serialize, Deserialize, JsonSchema)]
+#[serde(
+    untagged,
+    deny_unknown_fields,
+    expecting = "expected a score, or a table with `score`, `novelty` or both"
+)]
+pub enum Abstain {
+    /// Below this score.
+    Score(f64),
+    /// Below this `score`, or above this `novelty`.
+    Limits { score: Option<f64>, novelty: Option<f64> },
+}
+
+impl Abstain {
+    pub fn score(self) -> Option<f64> {
+        match self {
+            Self::Score(score) => Some(score),
+            Self::Limits { score, .. } => score,
+        }
+    }
+
+    pub fn novelty(self) -> Option<f64> {
+        match self {
+            Self::Score(_) => None,
+            Self::Limits { novelty, .. } => novelty,
+        }
+    }
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
@@ -213,6 +261,8 @@ impl ModelSettings {
 #[serde(default, deny_unknown_fields)]
 pub struct ExportSettings {
     pub reduce_range: Option<bool>,
+    /// What `validate` and `calibrate` judge it in, and `predict` and `serve` run it in.
+    pub runtime: Option<Runtime>,
     pub lane: Option<Lane>,
     #[serde(deserialize_with = "known_gates")]
     #[schemars(with = "WrittenGates")]

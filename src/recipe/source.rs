@@ -12,6 +12,7 @@ use toml::{Table, Value};
 use toolkit_data::encoding::Utf8;
 use toolkit_runtime::digest::Digest;
 use toolkit_runtime::error::{bad_input, suggest};
+use toolkit_train::options::TrainSettings;
 
 /// It can be stored, so that a job reads the recipe as it was when the job was submitted.
 #[derive(Clone, Serialize, Deserialize)]
@@ -90,7 +91,13 @@ impl Source {
         match (opening.as_slice(), quoted.as_slice()) {
             (["unknown", what], [given, known @ ..]) => {
                 let what = if *what == "field" { "key" } else { "value" };
-                self.error(keys, format!("unknown {what} `{given}`"), suggest(given, known))
+                let is_of_training =
+                    schemars::schema_for!(TrainSettings).pointer(&format!("/properties/{given}")).is_some();
+                let help = match keys {
+                    ["models", _, _] if is_of_training => format!("did you mean `train.{given}`?"),
+                    _ => suggest(given, known),
+                };
+                self.error(keys, format!("unknown {what} `{given}`"), help)
             }
             (["missing", _], [key]) => self.error(
                 keys,

@@ -10,11 +10,11 @@ use toolkit_runtime::digest::Digest;
 use toolkit_runtime::error::{bad_input, rejected};
 use toolkit_runtime::manifest::Manifest;
 use toolkit_runtime::predictor::Predictor;
-use toolkit_store as store;
+use toolkit_store::{self as store, log};
 
 use super::card;
 use super::evidence::Evidence;
-use super::signature::{self, PublicKey};
+use super::signature::{self, PublicKey, Trust};
 use super::version::Version;
 use crate::runtime::worker::Worker;
 use crate::{measure, runtime};
@@ -44,7 +44,13 @@ impl Bundle {
             let fault = format!("the manifest is not the one that the evidence names; {REMEDY}");
             return Err(rejected_at(path, fault));
         }
-        Ok(Self { path: path.canonicalize()?, manifest, evidence })
+        let bundle = Self { path: path.canonicalize()?, manifest, evidence };
+        if let Some(expected) = Version::at(&bundle.path).filter(|expected| *expected != Version::of(&bundle))
+        {
+            let fault = format!("this is the place of {expected}, but it holds {}; {REMEDY}", bundle.title());
+            return Err(rejected_at(path, fault));
+        }
+        Ok(bundle)
     }
 
     /// Opens a bundle only if a trusted key signed its evidence. Nothing of it is parsed before that holds.
@@ -63,11 +69,7 @@ impl Bundle {
     pub fn verify(path: &Path, trusted: &[PublicKey]) -> Result<Self> {
         let bundle = Self::signed(path, trusted)?;
         bundle.manifest.verify(path, Digest::of_file)?;
-        let card = read_metadata(path, card::FILE)?;
-        if Digest::of(card) != bundle.evidence.card_sha256 {
-            let fault = format!("it does not match the evidence; {REMEDY}");
-            return Err(rejected_at(&path.join(card::FILE), fault));
-        }
+        bundle.check_card()?;
         for name in store::files_below(path)? {
             let belongs =
                 bundle.manifest.files.contains_key(&name) || METADATA_FILES.contains(&name.as_str());
@@ -78,9 +80,52 @@ impl Bundle {
         Ok(bundle)
     }
 
-    /// In this process, once each file has been checked against the manifest.
-    pub fn load(&self, threads: usize) -> Result<Predictor> {
-        self.manifest.verify(&self.path, Digest::of_file)?;
+    fn check_card(&self) -> Result<()> {
+        if Digest::of(read_metadata(&self.path, card::FILE)?) == self.evidence.card_sha256 {
+            return Ok(());
+        }
+        Err(rejected_at(&self.path.join(card::FILE), format!("it does not match the evidence; {REMEDY}")))
+    }
+
+    /// What comes before a bundle is run: it must match its signature, and its files the manifest.
+    pub fn check(&self, trust: &Trust) -> Result<()> {
+        self.check_signature(trust)?;
+        // A deployment may leave the card behind.
+        if self.path.join(card::FILE).exists() {
+            self.check_card()?;
+        }
+        self.manifest.verify(&self.path, Digest::of_file)
+    }
+
+    /// That the evidence is as it was signed.
+    pub fn check_signature(&self, trust: &Trust) -> Result<()> {
+        let evidence = read_metadata(&self.path, Evidence::FILE)?;
+        let signature = read_metadata(&self.path, signature::FILE)?;
+        if !trust.keys.iter().any(|key| key.signed(&evidence, &signature)) {
+            let signer = &self.evidence.signer;
+            let is_whole = |key: PublicKey| key.fingerprint() == *signer && key.signed(&evidence, &signature);
+            let own_key = self.evidence.signer_key.as_deref().map(PublicKey::from_base64);
+            if trust.keys.iter().any(|key| key.fingerprint() == *signer)
+                || own_key.is_some_and(|key| !key.is_some_and(is_whole))
+            {
+                return Err(rejected_at(&self.path, format!("it does not match its signature; {REMEDY}")));
+            }
+            let unknown = format!(
+                "{} is signed by the key {}, which is not trusted here",
+                self.title(),
+                signer.short()
+            );
+            if trust.is_strict {
+                return Err(rejected(format!("{unknown}; name that key with --key, if you trust it")));
+            }
+            log::warn(format_args!("{unknown}; --key names the keys to require"));
+        }
+        Ok(())
+    }
+
+    /// In this process, once it has been checked.
+    pub fn load(&self, trust: &Trust, threads: usize) -> Result<Predictor> {
+        self.check(trust)?;
         runtime::load(&self.path, &self.manifest, threads)
     }
 

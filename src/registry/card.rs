@@ -1,20 +1,17 @@
 //! The model card: what the bundle does, how well, and how to run it without the toolkit.
 
 use toolkit_runtime::choices::{Export, PromptFormat};
-use toolkit_runtime::decode::gbnf;
 use toolkit_runtime::engine::runtime::Runtime;
-use toolkit_runtime::head::Head;
 use toolkit_runtime::manifest::Manifest;
 use toolkit_runtime::model::output::Reads;
 use toolkit_runtime::schema::Schema;
+use toolkit_store::log;
 
+use super::decoding_rule;
 use super::evidence::Evidence;
+use super::markdown::{code, list};
 
 pub const FILE: &str = "README.md";
-
-fn list(items: impl IntoIterator<Item = String>) -> String {
-    items.into_iter().map(|item| format!("- {item}\n")).collect()
-}
 
 pub fn render(manifest: &Manifest, evidence: &Evidence) -> String {
     let Manifest { name, origin, head, .. } = manifest;
@@ -30,15 +27,15 @@ pub fn render(manifest: &Manifest, evidence: &Evidence) -> String {
     format!(
         "# {name}\n\n\
          Reads {max_length} tokens of a text at a time, and gives {answer} with a `{kind}` head. It is layers {layers:?}\n\
-         of `{base}` (revision `{revision}`), for the task `{task}`. The base's licence applies.\n\n\
+         of {base} (revision `{revision}`), for the task `{task}`. The base's licence applies.\n\n\
          ## Measured\n\n\
          In {runtime} on {cpu} with {threads} threads. `evidence.json` holds every figure and gate.\n\n{scores}- {benchmark}\n\n\
-         ## Use\n\n    echo '{row}' | toolkit predict PATH/TO/THIS/FOLDER\n\n{joining}{stock}\n\n{decoding}\n\
+         ## Use\n\n    echo '{row}' | toolkit predict PATH/TO/THIS/FOLDER\n\n{bindings}{joining}{stock}\n\n{caveats}{decoding}\n\
          ## {heading}\n\n{names}",
         max_length = head.lengths().max_length,
         kind = head.kind(),
         layers = origin.layers,
-        base = origin.base,
+        base = code(&origin.base),
         revision = origin.base_revision,
         task = manifest.task,
         runtime = evidence.runtime,
@@ -48,9 +45,11 @@ pub fn render(manifest: &Manifest, evidence: &Evidence) -> String {
         benchmark = evidence.benchmark,
         row = example_row(manifest),
         joining = joining(manifest),
+        bindings = bindings(manifest),
         stock = stock_use(manifest),
-        decoding = decoding(head),
-        names = list(head.schema().names().iter().map(|name| format!("`{name}`"))),
+        caveats = caveats(manifest, evidence),
+        decoding = decoding_rule::render(manifest),
+        names = list(head.schema().names().iter().map(|name| code(name))),
     )
 }
 
@@ -60,7 +59,18 @@ fn example_row(manifest: &Manifest) -> String {
     let names = columns.texts.as_deref().unwrap_or(std::slice::from_ref(&columns.text));
     let cells: Vec<String> =
         names.iter().map(|name| format!("{}: \"...\"", serde_json::json!(name))).collect();
-    format!("{{{}}}", cells.join(", ")).replace('\'', "\\u0027")
+    log::inert(&format!("{{{}}}", cells.join(", "))).replace('\'', "\\u0027")
+}
+
+fn bindings(manifest: &Manifest) -> &'static str {
+    if manifest.export.is_onnx() {
+        "In Python, with `onnxruntime` installed, `toolkit.load(FOLDER).predict(text)` gives the same.\n\n"
+    } else if Runtime::Native.runs(manifest.export) {
+        "`toolkit.load(FOLDER).predict(text)` in Python, and `(await load(FOLDER)).predict(text)` in JavaScript, run it in\n\
+         the native engine.\n\n"
+    } else {
+        ""
+    }
 }
 
 /// How a stock runtime is given several texts.
@@ -69,7 +79,7 @@ fn joining(manifest: &Manifest) -> String {
     let Some(texts) = &columns.texts else { return String::new() };
     let is_pair = texts.len() == 2 && manifest.head.output().reads == Reads::Pooled;
     let how = match &columns.template {
-        Some(template) => format!("join the columns as `{template:?}`"),
+        Some(template) => format!("join the columns as {}", code(&format!("{template:?}"))),
         None if is_pair => "give the two columns to the tokenizer as a pair if `config.json` has `reads_pairs`, and \
             otherwise join them with a line break. In a BERT's GGUF file, the second text's tokens and the last one \
             have their ids plus `vocab_size`"
@@ -107,31 +117,33 @@ fn stock_use(manifest: &Manifest) -> String {
     }
 }
 
-/// How to get from the model's output to the answer.
-fn decoding(head: &Head) -> String {
-    let temperature = head.temperature().unwrap_or(1.0);
-    let abstain = match head.abstain() {
-        Some(least) => format!(" Below a score of {least}, no label is given."),
-        None => String::new(),
-    };
-    match head.output().reads {
-        Reads::NextToken => format!(
-            "Decode greedily up to `<|im_end|>`. The prompts, with `{{text}}` for the text:\n\n{}\n\
-             A stock client gets the `free` scores above. To hold it to well-formed answers, pass this as `grammar` to\n\
-             llama.cpp's server. Unlike the toolkit's constraint, it cannot tie a value to the text.{abstain}\n\n```gbnf\n{}```\n",
-            list(head.prompts().iter().map(|prompt| format!("`{}`: `{:?}`", prompt.format, prompt.template))),
-            gbnf::grammar(head.schema()),
-        ),
-        Reads::EachToken => {
-            "The logits are in the order of the manifest's `tags`. A word takes its first token's tag.\n"
-                .into()
-        }
-        Reads::Pooled if matches!(head.schema(), Schema::Labels { .. }) => format!(
-            "The logits are in the order below. A score is sigmoid(logit / {temperature}), and a label is given from its\n\
-             entry in the manifest's `thresholds` up.\n"
-        ),
-        Reads::Pooled => format!(
-            "The logits are in the order below. The scores are softmax(logits / {temperature}).{abstain}\n"
-        ),
+/// Where a stock runtime could give other answers than were measured.
+fn caveats(manifest: &Manifest, evidence: &Evidence) -> String {
+    let mut notes = Vec::new();
+    let generates = manifest.head.generates();
+    if Runtime::of(manifest.export) != Runtime::Llama {
+        notes.push(format!("In a batch, pad on the {}.", if generates { "left" } else { "right" }));
+    } else if !generates {
+        notes.push(
+            "A llama.cpp that ignores the `tokenizer.ggml.normalizer` keys, as b9222 does, lowercases all WordPiece text \
+             and mishandles decomposed accents. Sending the ids that `tokenizer.json` gives is always safe."
+                .into(),
+        );
     }
+    let mismatches = evidence.metrics.first.token_mismatches;
+    if mismatches > 0 {
+        notes.push(format!(
+            "llama.cpp's own tokenizer gave other ids for {mismatches} of the judged rows. The scores above hold for the \
+             ids that `tokenizer.json` gives, so send those."
+        ));
+    }
+    if !evidence.fallbacks.is_empty() {
+        let listed: Vec<String> =
+            evidence.fallbacks.iter().map(|(name, kind)| format!("`{name}` ({kind})")).collect();
+        notes.push(format!(
+            "Blocks do not divide the width of {}, so they have wider types.",
+            listed.join(", ")
+        ));
+    }
+    if notes.is_empty() { String::new() } else { list(notes) + "\n" }
 }

@@ -8,7 +8,7 @@ use anyhow::{Context, Result};
 use toolkit_runtime::error::{bad_input, suggest};
 use toolkit_store::{self as store, atomic};
 
-use super::staged::Registry;
+use super::folders::Registry;
 use super::version::Version;
 
 #[derive(Clone)]

@@ -1,23 +1,30 @@
 //! `evidence.json`: what was measured of a bundle, on what, and the gates that it passed.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashSet};
 
 use anyhow::Result;
+use base64::prelude::{BASE64_STANDARD, Engine as _};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 use toolkit_runtime::digest::Digest;
 use toolkit_runtime::host::Host;
 use toolkit_runtime::manifest::Origin;
+use toolkit_runtime::row::Row;
 use toolkit_runtime::score::counts::Counts;
 use toolkit_runtime::score::metrics::Metrics;
+use toolkit_runtime::text::words;
 
 use crate::measure::gates::GateResult;
-use crate::measure::{Benchmark, Drift, Level, Outcome, PairedComparison, Plan, Quality};
+use crate::measure::{
+    Benchmark, Drift, Level, Outcome, PairedComparison, Plan, Quality, Succession, Trimming,
+};
 use crate::recipe::Lane;
+use crate::runtime::worker::Check;
 
 /// Past this many rows, their counts would make up most of the file.
 const MAX_COUNTED_ROWS: usize = 20_000;
+const KEY_LENGTH: usize = 5;
 
 /// What was measured of a bundle, on what, and the gates that it passed.
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
@@ -29,6 +36,9 @@ pub struct Evidence {
     pub card_sha256: Digest,
     /// The SHA-256 of the signing key's public half, in DER. It says whose key to ask for, and proves nothing.
     pub signer: Digest,
+    /// That public half, in base64. It shows that the evidence is whole, but not that it can be trusted.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub signer_key: Option<String>,
     pub created: String,
     pub toolkit: String,
     /// Of the recipe's text with any `--set`.
@@ -39,6 +49,9 @@ pub struct Evidence {
     pub origin: Origin,
     /// The SHA-256 of each of the bundle's files, as in the manifest.
     pub files: BTreeMap<String, Digest>,
+    /// The tensors of a GGUF file whose width its blocks do not divide, and the type that each has instead.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub fallbacks: BTreeMap<String, String>,
     pub runtime: String,
     pub host: Host,
     pub lane: Lane,
@@ -50,6 +63,9 @@ pub struct Evidence {
     /// On the task's further sets, as `predict` answers.
     pub sets: BTreeMap<String, Metrics>,
     pub drift: Drift,
+    /// What the trimmed vocabulary costs on the judged rows.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub trimming: Option<Trimming>,
     #[serde(rename = "calibration")]
     pub benchmark: Benchmark,
     pub plan: Plan,
@@ -61,8 +77,15 @@ pub struct Evidence {
     pub seed_group: Option<String>,
     /// Of the rows that were judged.
     pub rows_sha256: Digest,
+    /// Five characters of a digest of each one's text, by which `promote` finds the rows that two versions share.
+    /// Left out of a private task, and of a set of over 20,000 rows.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub row_keys: Option<String>,
     /// Each of those rows' `hits/extra/missed`, parted by spaces. Left out of a set of over 20,000 rows.
     pub row_counts: Option<String>,
+    /// Made-up rows with their ids, logits and answers, by which a port can check itself.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub checks: Vec<Check>,
     /// Each timed request.
     pub requests: Vec<Outcome>,
     /// Earlier measurements of the same bundle, oldest first.
@@ -92,6 +115,23 @@ impl Evidence {
         Ok(format!("{{\n{}\n}}\n", lines.join(",\n")))
     }
 
+    pub fn rows_digest(rows: &[Row]) -> Digest {
+        Digest::of_json(
+            &rows.iter().map(|row| (&row.text, row.answer.items_with_offsets())).collect::<Vec<_>>(),
+        )
+    }
+
+    pub fn spell_keys(rows: &[Row]) -> Option<String> {
+        (rows.len() <= MAX_COUNTED_ROWS).then(|| rows.iter().map(row_key).collect())
+    }
+
+    /// Those of `rows` that this version was judged on, as far as the evidence tells.
+    pub fn judged_among(&self, rows: &[Row]) -> Vec<Row> {
+        let keys: HashSet<&[u8]> =
+            self.row_keys.iter().flat_map(|keys| keys.as_bytes().chunks(KEY_LENGTH)).collect();
+        rows.iter().filter(|row| keys.contains(row_key(row).as_bytes())).cloned().collect()
+    }
+
     pub fn spell_counts(counts: &[Counts]) -> Option<String> {
         if counts.len() > MAX_COUNTED_ROWS {
             return None;
@@ -113,17 +153,33 @@ impl Evidence {
         Some(PairedComparison::new(&self.counts()?, &other.counts()?))
     }
 
-    /// Every measurement so far, for the evidence that follows this one. The per-label tables are left
+    /// As [`Self::compare`], with each label.
+    pub fn succeed(&self, holder: &Self) -> Option<Succession> {
+        Some(Succession::new(
+            self.compare(holder)?,
+            true,
+            &self.metrics.first.metrics,
+            &holder.metrics.first.metrics,
+        ))
+    }
+
+    /// Every measurement so far, for the evidence that follows this one. The labels and slices are left
     /// behind: they would grow the bundle with each measurement.
     pub fn into_history(self) -> Vec<Earlier> {
         let Self { created, runtime, host, data, mut metrics, benchmark, gates, mut earlier, .. } = self;
-        metrics.first.metrics.per_label.clear();
-        for scored in metrics.variants.values_mut() {
+        for scored in metrics.variants.values_mut().chain([&mut metrics.first]) {
             scored.metrics.per_label.clear();
+            scored.metrics.slices.clear();
         }
         earlier.push(Earlier { created, runtime, host, data, metrics, benchmark, gates });
         earlier
     }
+}
+
+fn row_key(row: &Row) -> String {
+    let mut key = BASE64_STANDARD.encode(words::hash(&[&row.text]).to_le_bytes());
+    key.truncate(KEY_LENGTH);
+    key
 }
 
 fn parse_counts(row: &str) -> Option<Counts> {

@@ -1,5 +1,6 @@
 //! Every version with its status, and a rating from head-to-head results.
 
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
 
 use ndarray::Array1;
@@ -8,8 +9,8 @@ use toolkit_runtime::choices::Export;
 use toolkit_runtime::digest::Digest;
 
 use super::bundle::Bundle;
+use super::folders::Registry;
 use super::rating::ratings;
-use super::staged::Registry;
 use super::version::{Mark, Version};
 use crate::measure::{Benchmark, Quality};
 use crate::table::number;
@@ -41,6 +42,8 @@ pub struct Entry {
     /// The bare name stands for this version.
     pub selected: bool,
     pub channels: Vec<String>,
+    /// Of the rows that it was judged on. Scores on other rows cannot be ranked with its own.
+    pub rows_sha256: Digest,
     /// Absent where no other version was judged on the same rows.
     pub rating: Option<f64>,
     /// Over the artifacts that differ from this one only in their seed.
@@ -48,6 +51,13 @@ pub struct Entry {
     pub metrics: Quality,
     #[serde(rename = "calibration")]
     pub benchmark: Benchmark,
+}
+
+/// Entries that can be ranked, with what is to be said above and below them.
+pub struct Board {
+    pub caption: Option<String>,
+    pub table: Vec<Vec<String>>,
+    pub note: Option<String>,
 }
 
 #[derive(Clone, Serialize)]
@@ -60,15 +70,40 @@ pub struct Spread {
 }
 
 impl Entry {
+    /// One for each run of a task's entries that were judged on the same rows.
+    pub fn boards(entries: &[&Self]) -> Vec<Board> {
+        let groups: Vec<_> = entries.chunk_by(|a, b| a.rows_sha256 == b.rows_sha256).collect();
+        let mut boards = Vec::new();
+        for (number, group) in groups.iter().enumerate() {
+            let rows = group[0].metrics.first.metrics.rows;
+            let trailing = group.iter().filter(|entry| entry.metrics.first.metrics.trails_baseline());
+            let names: Vec<String> =
+                trailing.map(|entry| format!("{}@{}", entry.name, &entry.digest.short()[..8])).collect();
+            boards.push(Board {
+                caption: (number > 0)
+                    .then(|| format!("Judged on {rows} other rows, so not to be ranked with those above:")),
+                table: Self::table(group),
+                note: (!names.is_empty()).then(|| {
+                    let advice = "Try more `minutes` or `epochs`, another `base`, or more rows.";
+                    format!(
+                        "Not better than the baseline, a linear model on n-grams: {}. {advice}",
+                        names.join(", ")
+                    )
+                }),
+            });
+        }
+        boards
+    }
+
     /// A heading, then a row for each.
-    pub fn table<'a>(entries: impl IntoIterator<Item = &'a Self>) -> Vec<Vec<String>> {
-        let entries: Vec<&Self> = entries.into_iter().collect();
+    fn table(entries: &[&Self]) -> Vec<Vec<String>> {
         let metric = entries.first().map_or("score", |entry| entry.metrics.first.metrics.main().0);
         let mut heading = vec![
             "artifact",
             "digest",
             "status",
             metric,
+            "baseline",
             "drop",
             "rating",
             "TTFT ms",
@@ -93,6 +128,7 @@ impl Entry {
             self.digest.short()[..8].into(),
             self.status_with_notes(),
             number(Some(self.main_metric()), 4),
+            number(self.metrics.first.metrics.baseline, 4),
             number(Some(self.metrics.first.drop), 4),
             number(self.rating, 0),
             number(benchmark.ttft_p50, 1),
@@ -127,7 +163,7 @@ impl Entry {
 }
 
 impl Registry {
-    /// By task, and the best first. `outside` is a bundle that need not be in the registry.
+    /// By task, then by the rows that were judged, with the latest first, and then the best first. `outside` is a bundle that need not be in the registry.
     pub fn leaderboard(&self, outside: Option<&Bundle>) -> Vec<Entry> {
         let staged = self.bundles();
         let mut bundles: Vec<&Bundle> = staged.iter().collect();
@@ -135,15 +171,28 @@ impl Registry {
             bundles.retain(|bundle| bundle.evidence.digest != outside.evidence.digest);
             bundles.push(outside);
         }
+        let holders: Vec<_> =
+            self.channels().into_iter().map(|channel| (channel.holder(), channel.name)).collect();
         let rated = bundles.iter().zip(ratings(&bundles));
-        let mut entries: Vec<Entry> = rated.map(|(bundle, rating)| self.entry(bundle, rating)).collect();
+        let mut entries: Vec<Entry> =
+            rated.map(|(bundle, rating)| self.entry(bundle, rating, &holders)).collect();
         let spreads = seed_spreads(&bundles, &entries);
         for (entry, spread) in entries.iter_mut().zip(spreads) {
             entry.seeds = spread;
         }
+        let mut last_used: BTreeMap<&Digest, &str> = BTreeMap::new();
+        for Bundle { evidence, .. } in &bundles {
+            let time = last_used.entry(&evidence.rows_sha256).or_default();
+            *time = evidence.created.as_str().max(time);
+        }
+        let in_use: BTreeSet<Digest> =
+            entries.iter().filter(|one| one.selected).map(|one| one.rows_sha256.clone()).collect();
+        let recency = |entry: &Entry| (last_used[&entry.rows_sha256], in_use.contains(&entry.rows_sha256));
         entries.sort_by(|a, b| {
             a.task
                 .cmp(&b.task)
+                .then(recency(b).cmp(&recency(a)))
+                .then(a.rows_sha256.cmp(&b.rows_sha256))
                 .then(a.is_torn_down().cmp(&b.is_torn_down()))
                 .then(b.main_metric().total_cmp(&a.main_metric()))
                 .then(b.selected.cmp(&a.selected))
@@ -151,10 +200,11 @@ impl Registry {
         entries
     }
 
-    fn entry(&self, bundle: &Bundle, rating: Option<f64>) -> Entry {
+    fn entry(&self, bundle: &Bundle, rating: Option<f64>, holders: &[(Option<Version>, String)]) -> Entry {
         let Bundle { path, manifest, evidence } = bundle;
         let version = Version::of(bundle);
-        let channels = self.channels_held_by(&version);
+        let held = holders.iter().filter(|(holder, _)| holder.as_ref() == Some(&version));
+        let channels: Vec<String> = held.map(|(_, name)| name.clone()).collect();
         let status = if channels.is_empty() { self.undeployed_status(&version) } else { Status::Deployed };
         let selection = self.selection(&manifest.name);
         Entry {
@@ -166,7 +216,8 @@ impl Registry {
             status,
             protected: self.has(&version, Mark::Protected),
             selected: selection.is_some_and(|selection| selection.digest == evidence.digest),
-            channels: channels.into_iter().map(|channel| channel.name).collect(),
+            channels,
+            rows_sha256: evidence.rows_sha256.clone(),
             rating,
             seeds: None,
             metrics: evidence.metrics.clone(),
@@ -194,9 +245,14 @@ fn seed_spreads(bundles: &[&Bundle], entries: &[Entry]) -> Vec<Option<Spread>> {
         .zip(entries)
         .map(|(bundle, entry)| if entry.selected { bundle.evidence.seed_group.as_deref() } else { None })
         .collect();
+    let mut members: BTreeMap<&str, Vec<f64>> = BTreeMap::new();
+    for (entry, group) in entries.iter().zip(&groups) {
+        if let Some(group) = group {
+            members.entry(group).or_default().push(entry.main_metric());
+        }
+    }
     let spread = |group: &str| {
-        let members = entries.iter().zip(&groups).filter(|(_, other)| **other == Some(group));
-        let scores: Array1<f64> = members.map(|(entry, _)| entry.main_metric()).collect();
+        let scores = Array1::from(members[group].clone());
         let count = scores.len();
         if count < 2 {
             return None;

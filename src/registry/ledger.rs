@@ -1,9 +1,9 @@
 //! `ledger.jsonl`: who did what and when. Lines are only ever added, and no state is read back from them, so a
 //! damaged ledger loses its own lines and nothing else.
 
+use std::collections::HashSet;
 use std::fs::File;
-use std::io::Write;
-use std::os::unix::fs::FileExt;
+use std::io::{Read, Seek, SeekFrom, Write};
 use std::path::Path;
 
 use anyhow::{Context, Result};
@@ -16,6 +16,7 @@ const FILE: &str = "ledger.jsonl";
 #[strum(serialize_all = "lowercase")]
 pub enum Action {
     Stage,
+    Pull,
     Promote,
     Rollback,
     Protect,
@@ -59,34 +60,45 @@ impl Event {
 }
 
 fn user() -> String {
-    let name = store::env("USER").or_else(|| store::env("LOGNAME"));
-    name.unwrap_or_else(|| format!("uid {}", rustix::process::getuid().as_raw()))
+    #[cfg(unix)]
+    let nameless = || format!("uid {}", rustix::process::getuid().as_raw());
+    #[cfg(not(unix))]
+    let nameless = || "unknown".into();
+    ["USER", "LOGNAME", "USERNAME"].into_iter().find_map(store::env).unwrap_or_else(nameless)
 }
 
-/// The caller holds the registry's lock.
-pub fn append(artifacts: &Path, event: &Event) -> Result<()> {
+fn open(artifacts: &Path) -> Result<File> {
     let path = artifacts.join(FILE);
-    append_line(&path, event).with_context(|| format!("cannot write {}", path.display()))
+    let file = File::options().create(true).read(true).append(true).open(&path);
+    file.with_context(|| format!("cannot write {}", path.display()))
 }
 
-fn append_line(path: &Path, event: &Event) -> Result<()> {
-    let mut file = File::options().create(true).read(true).append(true).open(path)?;
-    // A line that was cut short must not take this one with it.
-    let separator = if ends_mid_line(&file)? { "\n" } else { "" };
-    let line = format!("{separator}{}\n", serde_json::to_string(event)?);
-    file.write_all(line.as_bytes())?;
-    file.sync_all()?;
-    Ok(())
+/// Fails if the ledger could not be added to.
+pub(super) fn length(artifacts: &Path) -> Result<u64> {
+    Ok(open(artifacts)?.metadata()?.len())
 }
 
-fn ends_mid_line(file: &File) -> Result<bool> {
-    let Some(end) = file.metadata()?.len().checked_sub(1) else { return Ok(false) };
-    let mut last = [0];
-    file.read_exact_at(&mut last, end)?;
-    Ok(last[0] != b'\n')
+/// Adds those of `events` that do not stand past the byte `from` already. The caller holds the registry's lock.
+pub(super) fn append_missing(artifacts: &Path, from: u64, events: &[Event]) -> Result<()> {
+    let mut file = open(artifacts)?;
+    let start = from.min(file.metadata()?.len()).saturating_sub(1);
+    let mut tail = Vec::new();
+    file.seek(SeekFrom::Start(start))?;
+    file.read_to_end(&mut tail)?;
+    let written: HashSet<&[u8]> = tail.split(|byte| *byte == b'\n').collect();
+    // A line that was cut short must not take the next one with it.
+    let mut text = String::from(if tail.last().is_some_and(|last| *last != b'\n') { "\n" } else { "" });
+    for event in events {
+        let line = serde_json::to_string(event)?;
+        if !written.contains(line.as_bytes()) {
+            text += &(line + "\n");
+        }
+    }
+    let appended = file.write_all(text.as_bytes()).and_then(|()| file.sync_all());
+    appended.with_context(|| format!("cannot write {}", artifacts.join(FILE).display()))
 }
 
-pub fn read(artifacts: &Path) -> Result<Vec<Event>> {
+pub(super) fn read(artifacts: &Path) -> Result<Vec<Event>> {
     let path = artifacts.join(FILE);
     if !path.exists() {
         return Ok(Vec::new());

@@ -1,9 +1,15 @@
 //! Bradley and Terry's strengths, from the rows that each bundle wins against the others.
 
+use std::collections::BTreeMap;
+
+use toolkit_runtime::score::counts::Counts;
+
 use super::bundle::Bundle;
 use crate::measure::PairedComparison;
 
 const ITERATIONS: usize = 200;
+/// Among more bundles than this, each meets only so many, and the time grows in step with their number.
+const PANEL: usize = 32;
 
 /// One bundle's rows against another's. Each side is granted half a win, which keeps a rating finite.
 struct Pairing {
@@ -19,25 +25,45 @@ struct Pairing {
 pub fn ratings(bundles: &[&Bundle]) -> Vec<Option<f64>> {
     let pairings = pairings(bundles);
     let strengths = fit_strengths(&pairings);
-    pairings.iter().enumerate().map(|(own, pairings)| rating(own, pairings, &strengths)).collect()
+    let mut centres: BTreeMap<_, (f64, f64)> = BTreeMap::new();
+    for own in (0..bundles.len()).filter(|own| !pairings[*own].is_empty()) {
+        let (total, count) = centres.entry(group_of(bundles[own])).or_default();
+        *total += strengths[own].log10();
+        *count += 1.0;
+    }
+    let rating = |own: usize| {
+        let (total, count) = centres.get(&group_of(bundles[own])).filter(|_| !pairings[own].is_empty())?;
+        Some((1000.0 + 400.0 * (strengths[own].log10() - total / count)).round())
+    };
+    (0..bundles.len()).map(rating).collect()
 }
 
-/// For each bundle, its results against those that it can be compared with.
+/// Those of one group can be compared.
+fn group_of(bundle: &Bundle) -> (&str, &str) {
+    (&bundle.manifest.task, bundle.evidence.rows_sha256.as_str())
+}
+
+/// For each bundle, its results against those that it can be compared with, or against a panel of them.
 fn pairings(bundles: &[&Bundle]) -> Vec<Vec<Pairing>> {
     let counts: Vec<_> = bundles.iter().map(|bundle| bundle.evidence.counts()).collect();
-    let pairing = |own: usize, opponent: usize| {
-        let comparable = own != opponent
-            && bundles[own].manifest.task == bundles[opponent].manifest.task
-            && bundles[own].evidence.rows_sha256 == bundles[opponent].evidence.rows_sha256;
-        if !comparable {
-            return None;
+    let mut groups: BTreeMap<_, Vec<(usize, &Vec<Counts>)>> = BTreeMap::new();
+    for (index, (bundle, counts)) in bundles.iter().zip(&counts).enumerate() {
+        let group = groups.entry(group_of(bundle)).or_default();
+        group.extend(counts.as_ref().map(|counts| (index, counts)));
+    }
+    let mut pairings: Vec<Vec<Pairing>> = bundles.iter().map(|_| Vec::new()).collect();
+    for group in groups.values() {
+        let stride = group.len().div_ceil(PANEL).max(1);
+        for (place, &(judge, theirs)) in group.iter().enumerate().step_by(stride) {
+            // Two of the panel meet once.
+            let others = group.iter().enumerate().filter(|(other, _)| other % stride != 0 || *other > place);
+            for (_, &(own, ours)) in others {
+                let (wins, losses) = PairedComparison::tally(ours, theirs);
+                let played = (wins + losses) as f64 + 1.0;
+                pairings[own].push(Pairing { opponent: judge, won: wins as f64 + 0.5, played });
+                pairings[judge].push(Pairing { opponent: own, won: losses as f64 + 0.5, played });
+            }
         }
-        let (wins, losses) = PairedComparison::tally(counts[own].as_ref()?, counts[opponent].as_ref()?);
-        Some(Pairing { opponent, won: wins as f64 + 0.5, played: (wins + losses) as f64 + 1.0 })
-    };
-    let mut pairings = Vec::new();
-    for own in 0..bundles.len() {
-        pairings.push((0..bundles.len()).filter_map(|opponent| pairing(own, opponent)).collect());
     }
     pairings
 }
@@ -58,15 +84,4 @@ fn fit_strengths(pairings: &[Vec<Pairing>]) -> Vec<f64> {
         }
     }
     strengths
-}
-
-/// Centred on the bundle and its opponents.
-fn rating(own: usize, pairings: &[Pairing], strengths: &[f64]) -> Option<f64> {
-    if pairings.is_empty() {
-        return None;
-    }
-    let group = pairings.iter().map(|pairing| pairing.opponent).chain([own]);
-    let total: f64 = group.map(|index| strengths[index].log10()).sum();
-    let mean = total / (pairings.len() + 1) as f64;
-    Some((1000.0 + 400.0 * (strengths[own].log10() - mean)).round())
 }

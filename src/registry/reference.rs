@@ -8,7 +8,7 @@ use toolkit_runtime::error::{bad_input, suggest};
 use toolkit_store as store;
 
 use super::evidence::Evidence;
-use super::staged::Registry;
+use super::folders::Registry;
 use super::version::Version;
 
 impl Registry {
@@ -44,6 +44,7 @@ impl Registry {
         let titles: Vec<String> = versions.iter().map(Version::to_string).collect();
         let help = format!("name one of its versions: {}", titles.join(", "));
         let prefix = match prefix {
+            Some("") => return Err(bad_input(format!("`{reference}` has no digest after its @"), help)),
             Some(prefix) => prefix.to_lowercase(),
             None => match self.selection(name) {
                 Some(selection) => selection.digest.short().into(),

@@ -4,6 +4,7 @@ use std::io::Write;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, anyhow};
+use base64::prelude::{BASE64_STANDARD, Engine as _};
 use pem::{EncodeConfig, LineEnding, Pem};
 use ring::rand::{SecureRandom, SystemRandom};
 use ring::signature::{ED25519, Ed25519KeyPair, KeyPair, UnparsedPublicKey};
@@ -62,6 +63,7 @@ fn read_key<T>(path: &Path, parse: impl Fn(&str) -> Option<T>) -> Result<T> {
 
 pub struct Signer(Ed25519KeyPair);
 
+#[derive(Clone)]
 pub struct PublicKey(Vec<u8>);
 
 impl Signer {
@@ -133,6 +135,23 @@ impl Signer {
     }
 }
 
+/// Whose bundles are run.
+#[derive(Clone)]
+pub struct Trust {
+    pub keys: Vec<PublicKey>,
+    /// Whether a bundle that none of them signed is refused, and not just warned of.
+    pub is_strict: bool,
+}
+
+impl Trust {
+    /// Naming keys makes it strict. Without, a machine that only runs bundles needs no readable key of its own.
+    pub fn of(named: &[PathBuf]) -> Result<Self> {
+        let keys = PublicKey::trusted(named);
+        let is_strict = !named.is_empty();
+        Ok(Self { keys: if is_strict { keys? } else { keys.unwrap_or_default() }, is_strict })
+    }
+}
+
 impl PublicKey {
     /// The user's own key, and those that they name. A key that merely came with a bundle is never among them.
     pub fn trusted(named: &[PathBuf]) -> Result<Vec<Self>> {
@@ -153,6 +172,15 @@ impl PublicKey {
             Some(key) => Some(Self(key.into())),
             None => Signer::parse(text).map(|signer| signer.public()),
         }
+    }
+
+    /// As the body of its PEM file.
+    pub fn to_base64(&self) -> String {
+        BASE64_STANDARD.encode(PUBLIC.der(&self.0))
+    }
+
+    pub fn from_base64(text: &str) -> Option<Self> {
+        Some(Self(BASE64_STANDARD.decode(text).ok()?.strip_prefix(PUBLIC.prefix)?.into()))
     }
 
     /// The SHA-256 of the key in DER.

@@ -1,27 +1,24 @@
-//! Staged bundles: `staged/NAME/DIGEST/`. Beside them are `selected.json`, the version that the name stands for,
-//! and marks such as `DIGEST.protected`.
+//! Staging a bundle, and finding those that are staged. `selected.json` has the version that a name stands for.
 
-use std::fs::{self, File};
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result};
+use anyhow::Result;
+use rayon::prelude::*;
 use serde::{Deserialize, Serialize};
 use toolkit_runtime::digest::Digest;
-use toolkit_runtime::error::{bad_input, describe};
+use toolkit_runtime::error::describe;
 use toolkit_store::{self as store, atomic, log};
 
 use super::bundle::Bundle;
 use super::card;
 use super::evidence::{Earlier, Evidence};
-use super::ledger::{self, Action, Event};
+use super::folders::Registry;
+use super::journal::{Change, Effect};
+use super::ledger::{Action, Event};
 use super::signature::{self, PublicKey, Signer};
-use super::version::{Mark, Version};
+use super::version::Version;
 
 const SELECTION_FILE: &str = "selected.json";
-
-pub struct Registry {
-    pub(super) artifacts: PathBuf,
-}
 
 #[derive(PartialEq, Serialize, Deserialize)]
 pub struct Selection {
@@ -31,69 +28,6 @@ pub struct Selection {
 }
 
 impl Registry {
-    pub fn new(artifacts: &Path) -> Self {
-        Self { artifacts: artifacts.into() }
-    }
-
-    /// Apart from the lock of a run, so that a promotion need not wait for training.
-    pub fn lock(&self) -> Result<File> {
-        fs::create_dir_all(&self.artifacts)
-            .with_context(|| format!("cannot create {}", self.artifacts.display()))?;
-        store::lock(&self.artifacts.join("registry.lock"))
-    }
-
-    fn folder(&self, name: &str) -> PathBuf {
-        self.artifacts.join("staged").join(name)
-    }
-
-    pub fn path(&self, version: &Version) -> PathBuf {
-        self.folder(&version.name).join(&version.short)
-    }
-
-    fn mark_file(&self, version: &Version, mark: Mark) -> PathBuf {
-        self.path(version).with_extension(mark.to_string())
-    }
-
-    pub(super) fn has(&self, version: &Version, mark: Mark) -> bool {
-        self.mark_file(version, mark).exists()
-    }
-
-    pub(super) fn mark(&self, version: &Version, mark: Mark) -> Result<()> {
-        if !self.has(version, mark) {
-            atomic::write(&self.mark_file(version, mark), "")?;
-        }
-        Ok(())
-    }
-
-    pub(super) fn unmark(&self, version: &Version, mark: Mark) -> Result<()> {
-        if self.has(version, mark) {
-            fs::remove_file(self.mark_file(version, mark))?;
-        }
-        Ok(())
-    }
-
-    /// Undoes a retirement and a teardown.
-    pub(super) fn reinstate(&self, version: &Version) -> Result<()> {
-        self.unmark(version, Mark::Retired)?;
-        self.unmark(version, Mark::TornDown)
-    }
-
-    /// The caller holds the lock.
-    pub(super) fn record(&self, event: &Event) -> Result<()> {
-        ledger::append(&self.artifacts, event)
-    }
-
-    /// The path of a version that still has its model.
-    pub fn whole(&self, version: &Version) -> Result<PathBuf> {
-        if self.has(version, Mark::TornDown) {
-            return Err(bad_input(
-                format!("{version} has been torn down"),
-                "stage it again with `toolkit phase all` and the recipe that made it",
-            ));
-        }
-        Ok(self.path(version))
-    }
-
     /// Copies an export's files, and adds the card and the signed evidence.
     pub fn stage(
         &self,
@@ -106,16 +40,16 @@ impl Registry {
         let version = Version::new(&evidence.name, &evidence.digest);
         let text = evidence.to_text()?;
         let path = self.path(&version);
-        atomic::write_folder(&path, |aside| {
-            atomic::copy_folder(exported, aside)?;
-            atomic::write(&aside.join(card::FILE), card)?;
-            atomic::write(&aside.join(signature::FILE), signer.sign(text.as_bytes()))?;
-            atomic::write(&aside.join(Evidence::FILE), text)?;
-            self.record(&Event::new(Action::Stage, &version))
+        let effect = Effect::Staged(Digest::of(&text));
+        let change = Change { event: Event::new(Action::Stage, &version), version, effect };
+        self.commit(vec![change], || {
+            atomic::write_folder(&path, |aside| {
+                atomic::copy_folder(exported, aside)?;
+                atomic::write(&aside.join(card::FILE), card)?;
+                atomic::write(&aside.join(signature::FILE), signer.sign(text.as_bytes()))?;
+                atomic::write(&aside.join(Evidence::FILE), text)
+            })
         })?;
-        if self.has(&version, Mark::TornDown) {
-            self.reinstate(&version)?;
-        }
         Ok(path)
     }
 
@@ -166,15 +100,10 @@ impl Registry {
 
     /// Every version of every artifact. One that cannot be opened is warned of.
     pub fn bundles(&self) -> Vec<Bundle> {
-        let mut bundles = Vec::new();
-        for name in self.names() {
-            for version in self.versions(&name) {
-                match Bundle::open(&self.path(&version)) {
-                    Ok(bundle) => bundles.push(bundle),
-                    Err(error) => log::warn(describe(&error)),
-                }
-            }
-        }
-        bundles
+        let versions: Vec<Version> = self.names().iter().flat_map(|name| self.versions(name)).collect();
+        let open = |version: &Version| {
+            Bundle::open(&self.path(version)).inspect_err(|error| log::warn(describe(error)))
+        };
+        versions.par_iter().filter_map(|version| open(version).ok()).collect()
     }
 }

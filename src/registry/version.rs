@@ -1,11 +1,12 @@
 //! One staged bundle of an artifact, and the marks that it can carry.
 
 use std::fmt;
+use std::path::Path;
 
 use serde::{Deserialize, Serialize};
 use toolkit_runtime::digest::Digest;
 
-#[derive(Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Version {
     pub name: String,
     /// The digest's start.
@@ -13,7 +14,8 @@ pub struct Version {
 }
 
 /// An empty file beside a version's folder. The spelling is that file's extension.
-#[derive(Clone, Copy, strum::Display)]
+#[derive(Clone, Copy, Serialize, Deserialize, strum::Display)]
+#[serde(rename_all = "lowercase")]
 #[strum(serialize_all = "lowercase")]
 pub enum Mark {
     Protected,
@@ -25,6 +27,16 @@ pub enum Mark {
 impl Version {
     pub fn new(name: impl ToString, digest: &Digest) -> Self {
         Self { name: name.to_string(), short: digest.short().into() }
+    }
+
+    /// The one that belongs in a folder, if that is `staged/NAME/DIGEST`.
+    pub fn at(folder: &Path) -> Option<Self> {
+        let mut parts = folder.iter().rev().map(|part| part.to_str());
+        let short = parts.next()??;
+        let name = parts.next()??;
+        let is_digest =
+            short.len() == Digest::of("").short().len() && short.bytes().all(|byte| byte.is_ascii_hexdigit());
+        (is_digest && parts.next()?? == "staged").then(|| Self { name: name.into(), short: short.into() })
     }
 }
 

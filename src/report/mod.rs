@@ -14,7 +14,7 @@ use self::chart::{Point, Series, chart};
 use self::grid::grid;
 use self::mistakes::mistakes;
 use crate::phase;
-use crate::pipeline::{Outcome, Report};
+use crate::pipeline::{Outcome, Phase, Report};
 use crate::recipe::Recipe;
 use crate::registry::{Entry, Evidence};
 
@@ -39,7 +39,7 @@ pub fn page(recipe: &Recipe, steps: &[Report], staged: &[Staged], artifacts: &Pa
             body {
                 h1 { "toolkit report" }
                 p { (log::now()) ": " (staged.len()) " artifacts staged, " (failed.len()) " steps failed, " (waiting) " yet to run" }
-                @for step in failed { p.failed { (step.id) ": " (step.reason) } }
+                @for step in failed { p.failed { (step.id) ": " (reason(recipe, step)) } }
                 @for name in recipe.tasks.keys() { (task(recipe, name, staged, artifacts)) }
             }
         }
@@ -47,10 +47,28 @@ pub fn page(recipe: &Recipe, steps: &[Report], staged: &[Staged], artifacts: &Pa
     page.into_string()
 }
 
+/// A message may quote a row, which a private task's page must not. A gate's holds only figures.
+fn reason<'a>(recipe: &Recipe, step: &'a Report) -> &'a str {
+    let name = &step.id.name;
+    let model = match step.id.phase {
+        Phase::Prepare => None,
+        Phase::Train | Phase::Evaluate => Some(name.as_str()),
+        _ => name.rsplit_once('.').map(|(model, _)| model),
+    };
+    let task = model.and_then(|model| recipe.models.get(model)).map_or(name, |model| &model.task);
+    let is_private = recipe.tasks.get(task).is_none_or(|task| task.private);
+    let is_gate = step.id.phase == Phase::Stage && step.reason.starts_with("gate failed");
+    if is_private && !is_gate {
+        "it failed; the task is private, so only `toolkit status` says why"
+    } else {
+        &step.reason
+    }
+}
+
 fn task(recipe: &Recipe, name: &str, staged: &[Staged], artifacts: &Path) -> Markup {
     let staged: Vec<&Staged> = staged.iter().filter(|(entry, _)| entry.task == name).collect();
     let metric = staged.first().map_or("", |(entry, _)| entry.metrics.first.metrics.main().0);
-    let entries = staged.iter().map(|(entry, _)| entry);
+    let entries: Vec<&Entry> = staged.iter().map(|(entry, _)| entry).collect();
     let best = match staged.first() {
         Some((entry, _)) => Some(entry.name.clone()),
         None => recipe
@@ -60,14 +78,22 @@ fn task(recipe: &Recipe, name: &str, staged: &[Staged], artifacts: &Path) -> Mar
     };
     html! {
         h2 { (name) }
-        @if !staged.is_empty() { (grid(&Entry::table(entries))) }
+        @for board in Entry::boards(&entries) {
+            @if let Some(caption) = board.caption { p { (caption) } }
+            (grid(&board.table))
+            @if let Some(note) = board.note { p.failed { (note) } }
+        }
         div.charts {
             (chart("Quality against size", "MiB", metric, &series(&staged, score_by_size)))
             (chart("Quality against latency", "ms, p50", metric, &series(&staged, score_by_latency)))
             (chart("Training loss", "step", "loss", &loss_curves(recipe, name, artifacts)))
             (chart("Latency against load", "clients", "ms, p95", &series(&staged, latency_by_load)))
         }
-        @for (entry, evidence) in &staged { (gates(&entry.name, evidence)) }
+        @for (entry, evidence) in &staged {
+            (gates(&entry.name, evidence))
+            @let slices = evidence.metrics.first.metrics.slice_rows();
+            @if !slices.is_empty() { details { summary { "Slices of " (entry.name) } (grid(&slices)) } }
+        }
         @if let Some(best) = best {
             (mistakes(&best, &phase::wrong_rows(artifacts, &best), recipe.tasks[name].private))
         }

@@ -27,7 +27,7 @@ pub fn version(runtime: Runtime, fetch: bool) -> Result<String> {
 /// Checks no digest, and reads no file of the model outside `bundle`.
 pub fn load(bundle: &Path, manifest: &Manifest, threads: usize) -> Result<Predictor> {
     let files = BundleFiles::Folder(bundle.to_owned());
-    let runtime = Runtime::of(manifest.export);
+    let runtime = manifest.runtime();
     // Loading comes first, since it opens the library while it reads the tokenizer.
     match Predictor::load(&files, manifest, threads) {
         Err(_) if library_path(runtime, false).is_err() => {

@@ -1,5 +1,6 @@
 //! Running bundles for the command: fetching ONNX Runtime, pools of predictors, and workers in their own processes.
 
+mod deadline;
 mod load;
 #[cfg(feature = "onnx")]
 mod onnx_download;

@@ -37,7 +37,7 @@ pub fn locate(fetch: bool) -> Result<PathBuf> {
     if onnx_library::installed()?.is_none() {
         ensure!(fetch, "ONNX Runtime is not installed; it is fetched with pip when first needed");
         download(&onnx_library::cached_path())
-            .with_context(|| format!("cannot fetch ONNX Runtime (install pip, or {BRING_YOUR_OWN})"))?;
+            .with_context(|| format!("cannot fetch ONNX Runtime (install pip; or {BRING_YOUR_OWN})"))?;
     }
     Ok(onnx_library::find()?.path)
 }

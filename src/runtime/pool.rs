@@ -4,15 +4,21 @@ use std::path::Path;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::mpsc::{self, Receiver, SyncSender};
 use std::sync::{Arc, Mutex};
+use std::time::Instant;
 
 use anyhow::{Context, Result};
 use toolkit_runtime::error::contain_panic;
+use toolkit_runtime::host;
 use toolkit_runtime::manifest::Manifest;
 use toolkit_runtime::predictor::Predictor;
 
+use crate::runtime::deadline::{Deadline, TimedEngine};
 use crate::runtime::load::load;
 
-type Job = Box<dyn FnOnce(&mut Predictor) + Send>;
+struct Job {
+    work: Box<dyn FnOnce(&mut Predictor) + Send>,
+    deadline: Option<Instant>,
+}
 
 /// When it is dropped, its threads finish what is queued and then end.
 pub struct Pool {
@@ -43,6 +49,7 @@ impl Pool {
         threads: usize,
         capacity: usize,
     ) -> Result<Self> {
+        let threads = threads.min(host::cores());
         let (sender, receiver) = mpsc::sync_channel(capacity);
         let queue = Queue { receiver: Arc::new(Mutex::new(receiver)), waiting: Arc::default() };
         for _ in 0..workers {
@@ -52,8 +59,17 @@ impl Pool {
     }
 
     pub fn submit(&self, job: impl FnOnce(&mut Predictor) + Send + 'static) -> Result<(), Full> {
+        self.submit_until(None, job)
+    }
+
+    /// Past the deadline, each pass of the model fails.
+    pub fn submit_until(
+        &self,
+        deadline: Option<Instant>,
+        job: impl FnOnce(&mut Predictor) + Send + 'static,
+    ) -> Result<(), Full> {
         self.waiting.fetch_add(1, Ordering::Relaxed);
-        if self.sender.try_send(Box::new(job)).is_err() {
+        if self.sender.try_send(Job { work: Box::new(job), deadline }).is_err() {
             self.waiting.fetch_sub(1, Ordering::Relaxed);
             return Err(Full);
         }
@@ -73,11 +89,14 @@ impl Queue {
         Some(job)
     }
 
-    fn run_jobs(&self, predictor: &mut Predictor) {
+    fn run_jobs(&self, mut predictor: Predictor) {
+        let deadline = Deadline::default();
+        predictor.engine = Box::new(TimedEngine { inner: predictor.engine, deadline: deadline.clone() });
         while let Some(job) = self.take() {
+            deadline.set(job.deadline);
             // Whoever waits for a job that panics sees its channel close.
             let _ = contain_panic(|| {
-                job(predictor);
+                (job.work)(&mut predictor);
                 Ok(())
             });
         }
@@ -90,9 +109,9 @@ fn spawn_worker(bundle: &Path, manifest: &Manifest, threads: usize, queue: Queue
     let manifest = manifest.clone();
     let (report, loaded) = mpsc::channel::<Result<()>>();
     std::thread::spawn(move || match contain_panic(|| load(&bundle, &manifest, threads)) {
-        Ok(mut predictor) => {
+        Ok(predictor) => {
             let _ = report.send(Ok(()));
-            queue.run_jobs(&mut predictor);
+            queue.run_jobs(predictor);
         }
         Err(error) => {
             let _ = report.send(Err(error));

@@ -1,4 +1,4 @@
-//! Why a request gets no answer, in the form that OpenAI's clients expect.
+//! Why a request gets no answer.
 
 use std::time::Duration;
 
@@ -7,18 +7,25 @@ use axum::response::{IntoResponse, Response};
 use serde_json::{Value, json};
 use toolkit_runtime::error::Exit;
 
+#[derive(Clone)]
 pub struct HttpError {
     pub status: StatusCode,
     message: String,
+    /// The key of the request that is at fault.
+    param: Option<&'static str>,
 }
 
 impl HttpError {
     pub fn new(status: StatusCode, message: impl ToString) -> Self {
-        Self { status, message: message.to_string() }
+        Self { status, message: message.to_string(), param: None }
     }
 
     pub fn invalid(message: impl ToString) -> Self {
         Self::new(StatusCode::BAD_REQUEST, message)
+    }
+
+    pub fn invalid_key(key: &'static str, fault: impl std::fmt::Display) -> Self {
+        Self { param: Some(key), ..Self::invalid(format!("`{key}` {fault}")) }
     }
 
     pub fn timed_out(limit: Duration) -> Self {
@@ -30,7 +37,20 @@ impl HttpError {
         Self::new(StatusCode::INTERNAL_SERVER_ERROR, "the model failed on this request")
     }
 
-    pub fn to_json(&self) -> Value {
+    /// OpenAI's `code` is a string or null.
+    pub fn to_openai_json(&self) -> Value {
+        let mut json = self.to_json();
+        json["error"]["param"] = json!(self.param);
+        json["error"]["code"] = json!(match self.status {
+            StatusCode::UNAUTHORIZED => Some("invalid_api_key"),
+            StatusCode::TOO_MANY_REQUESTS => Some("rate_limit_exceeded"),
+            StatusCode::GATEWAY_TIMEOUT => Some("timeout"),
+            _ => None,
+        });
+        json
+    }
+
+    fn to_json(&self) -> Value {
         let kind = if self.status.is_client_error() { "invalid_request_error" } else { "server_error" };
         json!({"error": {"message": self.message, "type": kind, "code": self.status.as_u16()}})
     }
@@ -55,6 +75,8 @@ impl IntoResponse for HttpError {
         } else if self.status == StatusCode::UNAUTHORIZED {
             response.headers_mut().insert(header::WWW_AUTHENTICATE, HeaderValue::from_static("Bearer"));
         }
+        // The guard knows the route, and rewrites the body for OpenAI's.
+        response.extensions_mut().insert(self);
         response
     }
 }

@@ -20,7 +20,8 @@ pub async fn guard(State(server): State<Arc<Server>>, request: Request, next: Ne
     let route = ROUTES.into_iter().find(|route| *route == request.uri().path()).unwrap_or("other");
     let settings = &server.settings;
     let needs_token = settings.token.is_some() && route != "/health";
-    let response = if needs_token && bearer_token(request.headers()) != settings.token {
+    let is_openai = request.uri().path().starts_with("/v1/");
+    let mut response = if needs_token && bearer_token(request.headers()) != settings.token {
         HttpError::new(StatusCode::UNAUTHORIZED, "send the token as `Authorization: Bearer TOKEN`")
             .into_response()
     } else {
@@ -29,6 +30,9 @@ pub async fn guard(State(server): State<Arc<Server>>, request: Request, next: Ne
             Err(_) => HttpError::timed_out(settings.timeout).into_response(),
         }
     };
+    if is_openai && let Some(error) = response.extensions_mut().remove::<HttpError>() {
+        *response.body_mut() = error.to_openai_json().to_string().into();
+    }
     server.metrics.count_request(route, response.status(), began.elapsed());
     response
 }

@@ -1,10 +1,12 @@
 //! `serve`: a bundle, or whatever holds a channel, over HTTP.
 
+mod connection;
 mod error;
 mod guard;
 mod metrics;
 mod openai;
 mod predict;
+mod ranker;
 mod served;
 mod server;
 mod settings;
@@ -12,25 +14,40 @@ mod status;
 
 use std::pin::pin;
 use std::sync::Arc;
+use std::time::Duration;
 
 use anyhow::Result;
 use axum::Router;
 use axum::routing::{get, post};
-use axum::serve::ListenerExt;
+use futures_util::future::select;
+use hyper_util::server::graceful::GracefulShutdown;
 use tokio::net::TcpListener;
-use tokio::signal::unix::{SignalKind, signal};
-use tokio::sync::oneshot;
 use toolkit_runtime::error::bad_input;
 use toolkit_store::log;
 
 use crate::registry::{Bundle, Channel};
 use metrics::Metrics;
+use ranker::Ranker;
+pub use ranker::good_label;
 use served::Current;
 use server::Server;
 pub use settings::Settings;
 
+/// The model that picks among a generator's answers.
+pub struct Ranking {
+    pub bundle: Bundle,
+    pub channel: Option<Channel>,
+    pub label: String,
+    pub best_of: u32,
+}
+
 /// Returns on SIGINT or SIGTERM, once every request that was accepted has its answer.
-pub fn run(bundle: Bundle, channel: Option<Channel>, settings: Settings) -> Result<()> {
+pub fn run(
+    bundle: Bundle,
+    channel: Option<Channel>,
+    ranking: Option<Ranking>,
+    settings: Settings,
+) -> Result<()> {
     let address = settings.address;
     if settings.token.is_none() && !address.ip().is_loopback() {
         log::warn(format_args!(
@@ -38,7 +55,13 @@ pub fn run(bundle: Bundle, channel: Option<Channel>, settings: Settings) -> Resu
         ));
     }
     let current = Current::start(bundle, channel, &settings)?;
-    let server = Arc::new(Server { settings, current, metrics: Metrics::new()? });
+    let mut ranker = None;
+    if let Some(Ranking { bundle, channel, label, best_of }) = ranking {
+        log::info(format_args!("ranking answers by the score of {label:?} in {}", bundle.title()));
+        ranker =
+            Some(Arc::new(Ranker { current: Current::start(bundle, channel, &settings)?, label, best_of }));
+    }
+    let server = Arc::new(Server { settings, current, ranker, metrics: Metrics::new()? });
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
     runtime.block_on(listen(server))
 }
@@ -62,24 +85,23 @@ async fn listen(server: Arc<Server>) -> Result<()> {
     let listener = TcpListener::bind(address).await.map_err(|error| {
         bad_input(format!("cannot listen on {address}: {error}"), "choose another --port")
     })?;
-    let mut interrupt = signal(SignalKind::interrupt())?;
-    let mut terminate = signal(SignalKind::terminate())?;
+    #[cfg(unix)]
+    let (mut interrupt, mut terminate) = {
+        use tokio::signal::unix::{SignalKind, signal};
+        (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?)
+    };
+    #[cfg(windows)]
+    let (mut interrupt, mut terminate) =
+        (tokio::signal::windows::ctrl_c()?, tokio::signal::windows::ctrl_close()?);
     let title = server.current.get().bundle.title();
     log::info(format_args!("serving {title} on http://{}", listener.local_addr()?));
 
-    let listener = listener.tap_io(|stream| {
-        let _ = stream.set_nodelay(true);
-    });
-    let (stop, stopped) = oneshot::channel::<()>();
-    let serving = axum::serve(listener, router(server.clone())).with_graceful_shutdown(async move {
-        let _ = stopped.await;
-    });
-    let serving = tokio::spawn(serving.into_future());
-
-    futures_util::future::select(pin!(interrupt.recv()), pin!(terminate.recv())).await;
+    let patience = server.settings.timeout.max(Duration::from_secs(1));
+    let open = GracefulShutdown::new();
+    let accepting = connection::accept(listener, router(server.clone()), patience, &open);
+    select(Box::pin(accepting), select(pin!(interrupt.recv()), pin!(terminate.recv()))).await;
     log::info("stopping, once the requests in hand are answered");
-    drop(stop);
     // A client that never finishes sending its request must not keep the server from ending.
-    let _ = tokio::time::timeout(server.settings.timeout, serving).await;
+    let _ = tokio::time::timeout(server.settings.timeout, open.shutdown()).await;
     Ok(())
 }

@@ -2,42 +2,39 @@
 //! finishes the requests that it has.
 
 use std::sync::{Arc, PoisonError, RwLock};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use axum::body::Body;
 use axum::http::StatusCode;
 use axum::response::{IntoResponse, Response};
 use serde_json::Value;
-use toolkit_runtime::digest::Digest;
 use toolkit_runtime::error::describe;
 use toolkit_runtime::predictor::Predictor;
 use toolkit_store::log;
 
 use super::error::HttpError;
 use super::settings::Settings;
-use crate::registry::{Bundle, Channel, Version};
+use crate::registry::{Bundle, Channel};
 use crate::runtime::pool::Pool;
 
 const POLL_INTERVAL: Duration = Duration::from_millis(20);
+/// The wait before a load that failed is tried again. It doubles each time.
+const FIRST_RETRY: Duration = Duration::from_millis(250);
+const LONGEST_RETRY: Duration = Duration::from_secs(5);
 
 pub struct Served {
     pub bundle: Bundle,
     pool: Pool,
+    timeout: Duration,
 }
 
 impl Served {
     fn load(bundle: Bundle, settings: &Settings) -> Result<Self> {
-        bundle.manifest.verify(&bundle.path, Digest::of_file)?;
+        bundle.check(&settings.trust)?;
         let pool =
             Pool::start(&bundle.path, &bundle.manifest, settings.workers, settings.threads, settings.queue)?;
-        Ok(Self { bundle, pool })
-    }
-
-    fn load_holder(channel: &Channel, settings: &Settings) -> Result<Self> {
-        // The link is followed once, so that every file comes from one version.
-        let path = channel.link.canonicalize()?;
-        Self::load(Bundle::open(&path)?, settings)
+        Ok(Self { bundle, pool, timeout: settings.timeout })
     }
 
     pub fn name(&self) -> &str {
@@ -53,7 +50,7 @@ impl Served {
     }
 
     pub fn submit(&self, job: impl FnOnce(&mut Predictor) + Send + 'static) -> Result<(), HttpError> {
-        self.pool.submit(job).map_err(|_| {
+        self.pool.submit_until(Some(Instant::now() + self.timeout), job).map_err(|_| {
             HttpError::new(StatusCode::TOO_MANY_REQUESTS, "the queue is full; try again, or raise --queue")
         })
     }
@@ -89,26 +86,42 @@ impl Current {
 
     /// Runs until the process ends.
     fn follow(&self, channel: &Channel, settings: &Settings) {
-        let mut seen = Some(Version::of(&self.get().bundle));
+        let mut failure: Option<Failure> = None;
         loop {
             std::thread::sleep(POLL_INTERVAL);
-            let holder = channel.holder();
-            if holder == seen {
+            // The link is followed once, so that every file comes from one version.
+            let path = channel.link.canonicalize().unwrap_or_else(|_| channel.link.clone());
+            failure = failure.filter(|failure| failure.path == path);
+            let must_wait = failure.as_ref().is_some_and(|failure| failure.at.elapsed() < failure.wait);
+            if path == self.get().bundle.path || must_wait {
                 continue;
             }
-            seen = holder;
-            match Served::load_holder(channel, settings) {
+            match Bundle::open(&path).and_then(|bundle| Served::load(bundle, settings)) {
                 Ok(served) => {
                     log::info(format_args!("{channel} has moved; serving {}", served.bundle.title()));
-                    seen = Some(Version::of(&served.bundle));
                     *self.0.write().unwrap_or_else(PoisonError::into_inner) = Arc::new(served);
+                    failure = None;
                 }
-                Err(error) => log::warn(format_args!(
-                    "{channel} has moved, but {} is still served: {}",
-                    self.get().bundle.title(),
-                    describe(&error)
-                )),
+                Err(error) => {
+                    let reason = describe(&error);
+                    if failure.as_ref().is_none_or(|failure| failure.reason != reason) {
+                        let title = self.get().bundle.title();
+                        log::warn(format_args!(
+                            "{channel} has moved, but {title} is served until that loads: {reason}"
+                        ));
+                    }
+                    let wait = failure.map_or(FIRST_RETRY, |failure| LONGEST_RETRY.min(2 * failure.wait));
+                    failure = Some(Failure { path, reason, at: Instant::now(), wait });
+                }
             }
         }
     }
+}
+
+/// The last load, which failed.
+struct Failure {
+    path: std::path::PathBuf,
+    reason: String,
+    at: Instant,
+    wait: Duration,
 }

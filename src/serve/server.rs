@@ -9,6 +9,7 @@ use serde_json::Value;
 
 use super::error::HttpError;
 use super::metrics::Metrics;
+use super::ranker::Ranker;
 use super::served::Current;
 use super::settings::Settings;
 
@@ -19,6 +20,7 @@ const BYTE_ORDER_MARK: &[u8] = b"\xef\xbb\xbf";
 pub struct Server {
     pub settings: Settings,
     pub current: Arc<Current>,
+    pub ranker: Option<Arc<Ranker>>,
     pub metrics: Metrics,
 }
 

@@ -57,12 +57,17 @@ fn rule_4_every_export_of_every_family_and_head_gives_the_trained_logits() {
         ));
         let bundle = |export: &str| run.folder(&format!("export tiny.{export}")).join("bundle");
         let trained = logits(&project, &bundle("safetensors"), head, json!([[1, 170, 80, 175, 90, 160, 33]]));
+        let manifest = |export: &str| read_json(bundle(export).join("manifest.json"));
+        let temperature = |export: &str| manifest(export)["temperature"].as_f64().unwrap_or(1.0);
         let largest = trained.iter().fold(0.0, |most: f64, logit| most.max(logit.abs()));
         for (export, tolerance) in EVERY_EXPORT.into_iter().zip([0.1, 1e-4, 0.05, 0.005, 0.02, 0.3, 1e-4]) {
             let stepwise =
                 logits(&project, &bundle(export), head, json!([[1, 170, 80, 175], [90], [160, 33]]));
             assert_eq!(stepwise.len(), trained.len(), "{family}, {head}, {export}");
-            let gap = trained.iter().zip(&stepwise).map(|(a, b)| (a - b).abs()).fold(0.0, f64::max) / largest;
+            // An ONNX graph has the temperature folded in.
+            let folded = temperature("safetensors") / temperature(export);
+            let gaps = trained.iter().zip(&stepwise).map(|(a, b)| (a - b * folded).abs());
+            let gap = gaps.fold(0.0, f64::max) / largest;
             assert!(gap < tolerance, "{family}, {head}, {export}: {gap}");
         }
     }
@@ -121,14 +126,59 @@ fn rule_1_llama_cpp_must_give_the_same_ids_on_every_row() {
         "\"pre_tokenizer\"",
         r#""normalizer": {"type": "NFC"}, "pre_tokenizer""#,
     );
-    // A generator's does not keep that step.
-    project.ok("phase validate --only *.gguf-q8_0");
-    let run = project
-        .run("phase all --json --set models.tiny.head=label")
-        .exits(1)
-        .says("test row on line 4: the runtime's tokenizer differs at token");
-    assert_eq!(run.with_outcome("failed"), ["validate tiny.gguf-q8_0"]);
-    assert_eq!(run.with_outcome("blocked"), ["stage tiny.gguf-q8_0"]);
+    // A model that is trained here does not keep that step, whatever its head.
+    for head in ["generate", "label"] {
+        project.ok(&format!("phase all --only *gguf* --set models.tiny={{head='{head}',gates={{token_mismatches={{max=0}}}}}} --set models.tiny.gates.accuracy.min=0"));
+    }
+}
+
+#[test]
+fn rule_1_a_row_that_llama_cpp_would_tokenize_otherwise_is_counted_and_can_be_gated() {
+    let project = Project::on("bert");
+    let key = json!({"text": format!("my rug slow {}", "ab".repeat(60)), "label": "late"});
+    project.write("test.jsonl", jsonl(&[rows(300..330), vec![key]].concat()));
+    project.ok("phase all").says("on line 31, the runtime's tokenizer differs at token 4");
+    let shown = project.ok("show tiny.gguf-q8_0").json();
+    assert_eq!(shown["metrics"]["token_mismatches"], 1);
+    let card = std::fs::read_to_string(format!("{}/README.md", shown["path"].as_str().unwrap())).unwrap();
+    assert!(card.contains("other ids for 1 of the judged rows"), "{card}");
+    let run = project.run("phase all --json --set tasks.intent.gates.token_mismatches.max=0").exits(1);
+    assert_eq!(run.with_outcome("failed"), ["stage tiny.gguf-q8_0"]);
+}
+
+#[test]
+fn a_head_of_its_own_is_kept_though_the_config_ties_it_and_wider_tensors_are_listed() {
+    let project = Project::on("llama3");
+    let untied = project.trained("");
+    project.edit("base/config.json", "\"tie_word_embeddings\":false", "\"tie_word_embeddings\":true");
+    project.ok("phase all --only *gguf*").says("it has its own, which is kept");
+    assert_eq!(project.trained(""), untied);
+    let fallbacks = project.ok("show tiny.gguf-q8_0").json()["evidence"]["fallbacks"].take();
+    assert_eq!(fallbacks, json!({"blk.0.ffn_down.weight": "f16", "blk.1.ffn_down.weight": "f16"}));
+}
+
+#[test]
+fn the_files_beside_a_tokenizer_have_the_last_word_and_a_head_that_is_not_there_has_no_keys() {
+    let project = Project::on("roberta");
+    project.write("base/added_tokens.json", json!({"unused": 5}).to_string());
+    let trained = |project: &Project, file: &str| {
+        let run = project.ok("phase train --set models.tiny={vocabulary='full',train={epochs=1}}");
+        crate::project::read_json(run.folder("train tiny").join("model").join(file))
+    };
+    assert!(
+        trained(&project, "tokenizer.json")["added_tokens"].to_string().contains("\"content\":\"unused\"")
+    );
+
+    let project = Project::on("bert");
+    let tokenizer = trained(&project, "tokenizer.json");
+    project.write("base/tokenizer.json", tokenizer.to_string());
+    let other_case = tokenizer["normalizer"]["lowercase"] != true;
+    project.write("base/tokenizer_config.json", json!({"do_lower_case": other_case}).to_string());
+    assert_eq!(trained(&project, "tokenizer.json")["normalizer"]["lowercase"], other_case);
+
+    let project = Project::on("modernbert");
+    project.edit("base/config.json", "{", "{\"classifier_activation\": \"silu\",");
+    assert_eq!(trained(&project, "config.json")["classifier_activation"], "gelu");
 }
 
 #[test]

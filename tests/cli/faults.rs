@@ -128,7 +128,7 @@ fn rule_9_kills_at_any_moment_end_in_the_same_bundles() {
 #[test]
 fn ctrl_c_saves_a_checkpoint_and_a_truncated_one_is_started_over_from() {
     let project = Project::new();
-    project.edit_recipe("epochs = 5", "epochs = 30");
+    project.edit_recipe("epochs = 5", "epochs = 30, patience = 0");
     let unbroken = project.trained("--artifacts unbroken");
     let interrupt = || {
         let mut child =

@@ -46,6 +46,25 @@ fn an_encoder_gets_a_label_head_with_calibrated_scores_and_can_abstain() {
 }
 
 #[test]
+fn a_sentence_transformers_base_is_pooled_as_its_files_say_unless_transformers_must_load_it() {
+    let project = Project::on("bert");
+    let modules = json!([{"path": "", "type": "m.Transformer"}, {"path": "1_Pooling", "type": "m.Pooling"}]);
+    project.write("base/modules.json", modules.to_string());
+    project.write("base/1_Pooling/config.json", json!({"pooling_mode_mean_tokens": true}).to_string());
+    let pooling = |more: &str| {
+        let run = project.ok(&format!("phase all --set tasks.intent.gates.agreement.min=0.95{more}"));
+        read_json(run.folder("train tiny").join("model/config.json"))["classifier_pooling"].take()
+    };
+    assert_eq!(pooling(""), "mean");
+    assert!(pooling(" --set models.tiny.pooling=first").is_null());
+    assert!(pooling(" --set models.tiny.exports=['safetensors']").is_null());
+    project
+        .run("phase all --set models.tiny={pooling='mean',exports=['safetensors']}")
+        .exits(2)
+        .says("cannot pool");
+}
+
+#[test]
 fn several_labels_get_thresholds_on_an_encoder_and_on_a_decoder() {
     for family in ["modernbert", "qwen3"] {
         let project = Project::on(family);
@@ -88,9 +107,25 @@ fn spans_have_exact_offsets_in_a_text_of_many_windows() {
         for name in ["tiny.onnx-int8", "tiny.gguf-q8_0"] {
             let answers = project.feed(&format!("predict {name}"), &input).exits(0).lines();
             assert_eq!(answers[0]["spans"], long["spans"], "{family}");
-            assert_eq!(answers[1], json!({"fields": {}, "spans": []}));
+            assert_eq!(answers[1]["fields"], json!({}));
+            assert_eq!(answers[1]["spans"], json!([]));
         }
     }
+}
+
+#[test]
+fn nested_spans_are_counted_and_scored_against() {
+    let project = Project::on("bert");
+    project.edit_recipe("classify", "extract");
+    for (file, numbers) in [("train.jsonl", 0..240), ("test.jsonl", 300..330)] {
+        let span = |start, label| json!({"start": start, "end": 13, "label": label});
+        let row =
+            |n| json!({"text": format!("rug from Oslo {n}"), "spans": [span(0, "item"), span(9, "city")]});
+        project.write(file, jsonl(&numbers.map(row).collect::<Vec<_>>()));
+    }
+    project.ok("phase all --set tasks.intent.gates.micro_f1.min=0").says("test: 30 spans are nested in");
+    let metrics = project.ok("show tiny.onnx-int8").json()["metrics"].take();
+    assert_eq!([&metrics["precision"], &metrics["recall"]], [1.0, 0.5]);
 }
 
 /// Trains the model, and makes it the recipe's base with `epochs = 0`. Returns its `config.json`.

@@ -20,8 +20,10 @@ struct Hub {
     head: char,
     /// What to do to the next download of the weights.
     mishap: Option<Mishap>,
-    /// Statuses to answer the next requests with.
-    refusals: Vec<u16>,
+    /// What to answer the next requests with, from the last: a status and any headers, or nothing at all.
+    refusals: Vec<&'static str>,
+    /// As a mirror may, it does not say why a file is not found.
+    is_terse: bool,
     requests: Vec<String>,
 }
 
@@ -63,7 +65,11 @@ fn respond(mut stream: TcpStream, files: &Path, hub: &mut Hub) {
     let route = words[1];
     hub.requests.push(format!("{method} {route} {from}"));
     if let Some(status) = hub.refusals.pop() {
-        return refuse(stream, &format!("{status} No"));
+        return if status.is_empty() { drop(stream) } else { refuse(stream, status) };
+    }
+    if let Some(rest) = route.strip_prefix("/acme/renamed/") {
+        let address = stream.local_addr().unwrap();
+        return refuse(stream, &format!("307 Moved\r\nlocation: http://{address}/acme/tiny/{rest}"));
     }
     if !lines.contains(&"authorization: bearer secret".into()) {
         return refuse(stream, "404 Not Found");
@@ -74,10 +80,11 @@ fn respond(mut stream: TcpStream, files: &Path, hub: &mut Hub) {
     let Some((revision, name)) = wanted else {
         return refuse(stream, "404 Not Found");
     };
-    let Ok(mut body) = fs::read(files.join(name.replace("%20", " "))) else {
-        return refuse(stream, "404 Not Found");
-    };
     let commit = if revision == "main" { hub.head.to_string().repeat(40) } else { revision.into() };
+    let Ok(mut body) = fs::read(files.join(name.replace("%20", " "))) else {
+        let cause = format!("\r\nx-error-code: EntryNotFound\r\nx-repo-commit: {commit}");
+        return refuse(stream, &format!("404 Not Found{}", if hub.is_terse { "" } else { &cause }));
+    };
     let status = if from > 0 { 206 } else { 200 };
     let etag = sha256(&body);
     let length = body.len() - from;
@@ -161,14 +168,47 @@ fn an_unsupported_model_is_refused_before_its_weights_are_asked_for() {
 fn a_rate_limit_is_waited_out_a_refusal_is_explained_and_a_warm_cache_needs_no_hub() {
     let mut project = Project::on("bert");
     let hub = serve(&mut project);
-    hub.lock().unwrap().refusals = vec![403];
+    hub.lock().unwrap().refusals = vec!["403 No"];
     project.run("phase train").exits(2).says("the hub refused `acme/tiny`").says("HF_TOKEN");
-    hub.lock().unwrap().refusals = vec![429, 503];
+    hub.lock().unwrap().refusals = vec!["403 No\r\nx-error-code: GatedRepo"];
+    project.run("phase train").exits(2).says("accept its terms");
+    hub.lock().unwrap().refusals = vec!["", "429 No\r\nratelimit: \"api\";r=0;t=1", "503 No"];
+    project.ok("phase train").says("asks for a wait of 1 s");
     let trained = project.trained("");
     // The listener is dropped at once, so nothing answers at its port.
     let closed = TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap();
     project.env.push(("HF_ENDPOINT", format!("http://{closed}")));
     assert_eq!(project.trained("--artifacts elsewhere"), trained);
+}
+
+#[test]
+fn the_hubs_variables_and_a_mirrors_answers_are_taken_as_python_takes_them() {
+    let mut project = Project::on("bert");
+    let hub = serve(&mut project);
+    hub.lock().unwrap().is_terse = true;
+    let closed = TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap();
+    let endpoint = project.env[0].1.clone();
+    project.env.extend([
+        ("HOME", project.path("home").display().to_string()),
+        ("HF_HUB_CACHE", "~/$HF_TOKEN".into()),
+    ]);
+    project.ok("phase train --set models.tiny.base=acme/renamed");
+    let cached = project.path("home/secret/models--acme--renamed");
+    assert!(cached.join("snapshots").exists() && !cached.join(".no_exist").exists());
+
+    project.env.push(("HF_HUB_OFFLINE", "1".into()));
+    project.ok("phase train --set models.tiny.base=acme/renamed --force");
+    project.env.extend([("HF_HUB_OFFLINE", "0".into()), ("HF_HUB_DISABLE_IMPLICIT_TOKEN", "1".into())]);
+    project.run("phase train").exits(2).says("the hub has no model");
+
+    // The stand-in is no proxy, but it shows which of the two was asked.
+    project.env.extend([
+        ("no_proxy", "none".into()),
+        ("all_proxy", format!("http://{closed}")),
+        ("http_proxy", endpoint),
+    ]);
+    project.run("phase train");
+    assert!(hub.lock().unwrap().requests.last().unwrap().starts_with("connect"));
 }
 
 #[test]

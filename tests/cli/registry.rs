@@ -23,7 +23,7 @@ fn shown(project: &Project, reference: &str, key: &str) -> Value {
     project.ok(&format!("show {reference}")).json()[key].take()
 }
 
-fn bundle_of(project: &Project, reference: &str) -> PathBuf {
+pub fn bundle_of(project: &Project, reference: &str) -> PathBuf {
     shown(project, reference, "path").as_str().unwrap().into()
 }
 
@@ -34,7 +34,7 @@ fn one_changed_byte_in_any_file_fails_verify_and_promote_even_with_force() {
     let key = fs::metadata(project.path("config/toolkit/signing.pem")).unwrap();
     assert_eq!(key.permissions().mode() & 0o777, 0o600);
     let files: Vec<PathBuf> = fs::read_dir(&bundle).unwrap().map(|entry| entry.unwrap().path()).collect();
-    assert_eq!(files.len(), 9);
+    assert_eq!(files.len(), 10);
     for file in files {
         let whole = fs::read(&file).unwrap();
         let changed = |at: usize| [&whole[..at], &[whole[at] ^ 1], &whole[at + 1..]].concat();

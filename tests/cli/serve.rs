@@ -10,21 +10,21 @@ use serde_json::{Value, json};
 use crate::project::{Project, jsonl, rows, signal};
 use crate::registry::staged;
 
-struct Server {
+pub struct Server {
     child: Child,
-    address: String,
+    pub address: String,
     agent: ureq::Agent,
 }
 
-struct Response {
+pub struct Response {
     status: u16,
     /// Of the version that answered.
-    digest: String,
-    body: String,
+    pub digest: String,
+    pub body: String,
 }
 
 impl Server {
-    fn start(project: &Project, arguments: &str) -> Self {
+    pub fn start(project: &Project, arguments: &str) -> Self {
         let mut child =
             project.command(&format!("serve --port 0 {arguments}")).stderr(Stdio::piped()).spawn().unwrap();
         let mut lines = BufReader::new(child.stderr.take().unwrap()).lines();
@@ -38,7 +38,7 @@ impl Server {
         Self { child, address, agent: config.build().into() }
     }
 
-    fn ask(&self, route: &str, body: Option<String>, token: &str) -> Response {
+    pub fn ask(&self, route: &str, body: Option<String>, token: &str) -> Response {
         let url = format!("http://{}{route}", self.address);
         let bearer = format!("Bearer {token}");
         let response = match body {
@@ -54,7 +54,7 @@ impl Server {
         }
     }
 
-    fn post(&self, route: &str, body: Value) -> (u16, Value) {
+    pub fn post(&self, route: &str, body: Value) -> (u16, Value) {
         let response = self.ask(route, Some(body.to_string()), "secret");
         (response.status, serde_json::from_str(&response.body).unwrap())
     }

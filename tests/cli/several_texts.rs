@@ -43,6 +43,7 @@ fn a_pair_has_the_stock_tokenizers_ids_and_types_and_every_export_agrees() {
         let texts = [("title", "my rug from Oslo slow 1"), ("body", "my parcel")];
         assert_eq!(predictor.predict_texts(&texts).unwrap().to_json(""), native);
         let joined = Row {
+            slices: Vec::new(),
             line: Line::Number(1),
             text: predictor.joined(&texts).unwrap(),
             answer: Answer::Label("late".into()),

@@ -112,6 +112,8 @@ fn add_an_outlying_channel(file: &mut [u8]) {
 #[test]
 fn frozen_layers_stay_as_they_are_and_lora_is_merged() {
     let project = Project::new();
+    // With no test set, the validation rows are held out to the end.
+    project.edit_recipe("test = \"../test.jsonl\"", "");
     let tensors = |set: &str| {
         let run = project.ok(&format!("phase train --set models.tiny.train={{{set}}}"));
         let bytes = std::fs::read(run.folder("train tiny").join("model/model.safetensors")).unwrap();

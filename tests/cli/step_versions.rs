@@ -99,7 +99,7 @@ const FLOAT: Tolerance = Tolerance { absolute: 1e-4, relative: 2e-3 };
 const QUANTIZED: Tolerance = Tolerance { absolute: 3e-2, relative: 3e-2 };
 
 /// Keys whose values belong to the machine, the moment or the release.
-const CIRCUMSTANCES: [&str; 6] = ["created", "device", "host", "rss_MiB", "runtime", "toolkit"];
+const CIRCUMSTANCES: [&str; 7] = ["created", "device", "host", "rss_MiB", "runtime", "signer_key", "toolkit"];
 /// How the keys of measurements end. Of those, the record keeps only whether they are null.
 const MEASURED: [&str; 7] = ["_ms", "_p50", "_p95", "seconds", "tok_s", "wall_s", "size_MiB"];
 /// A longer JSON text is kept as a digest and its floats.

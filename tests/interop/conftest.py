@@ -81,8 +81,8 @@ def heads():
         ("spans", "extract", "fields"),
     ]:
         recipe += f"tasks.{name} = {{ kind = '{kind}', train = '../rows.jsonl', label = '{column}' }}\n"
-        recipe += (
-            f"models.{name} = {{ task = '{name}', base = '{MINILM}', layers = [0, 1], train.epochs = 2 }}\n"
-        )
+        recipe += f"models.{name} = {{ task = '{name}', base = '{MINILM}', layers = [0, 1], train.epochs = 2"
+        # Transformers' BERT classifier reads the first token.
+        recipe += ", pooling = 'first' }\n" if kind == "classify" else " }\n"
     (folder / "recipes/default.toml").write_text(recipe)
     return stage(folder, folder / "artifacts")

@@ -3,6 +3,7 @@
 use std::collections::HashMap;
 
 use anyhow::{Context, Result};
+use serde_json::Value;
 use toolkit_runtime::columns::Offsets;
 use toolkit_runtime::row::Line;
 
@@ -17,6 +18,8 @@ pub struct Entry {
     pub line: Line,
     pub text: String,
     pub texts: Vec<String>,
+    /// Its value in each slice's column. Empty if the file lacks one of those.
+    pub slices: Vec<String>,
     /// The reason, if it is set aside.
     pub given: Result<Given, String>,
 }
@@ -47,9 +50,16 @@ impl<'a> Collector<'a> {
     pub fn add(&mut self, mut record: Record) -> Result<()> {
         let line = line(&record.position, self.prefix);
         if let Some(reason) = record.skipped.take() {
-            self.entries.push(Entry { line, text: String::new(), texts: Vec::new(), given: Err(reason) });
+            self.entries.push(Entry {
+                line,
+                text: String::new(),
+                texts: Vec::new(),
+                slices: Vec::new(),
+                given: Err(reason),
+            });
             return Ok(());
         }
+        let slices = self.layout.slices.iter().map(|column| slice_value(record.cells.get(column))).collect();
         let text = text_columns::read(&mut record, &self.layout.text, self.options)?;
         let given = answers::given(&record, self.layout, &text, self.options)?;
         if let Some(task) = record.task.take() {
@@ -66,8 +76,17 @@ impl<'a> Collector<'a> {
             }
         }
         let texts = if self.layout.text.is_plain() { Vec::new() } else { text.values };
-        self.entries.push(Entry { line, text: text.joined, texts, given: Ok(given) });
+        self.entries.push(Entry { line, text: text.joined, texts, slices, given: Ok(given) });
         Ok(())
+    }
+}
+
+/// An absent value is a slice of its own.
+fn slice_value(cell: Option<&Value>) -> String {
+    match cell {
+        None | Some(Value::Null) => String::new(),
+        Some(Value::String(text)) => text.trim().into(),
+        Some(other) => other.to_string(),
     }
 }
 

@@ -32,10 +32,10 @@ pub fn no_rows(name: &str, set_aside: Option<&SetAside>) -> anyhow::Error {
 impl Labelled {
     pub(crate) fn add(&mut self, name: &str, entries: Vec<Entry>, options: &ReadOptions) -> Result<()> {
         let rows_before = self.rows.len();
-        for Entry { line, text, texts, given } in entries {
+        for Entry { line, text, texts, slices, given } in entries {
             match given.and_then(|given| given.into_answer().ok_or_else(|| NO_ANSWER.into())) {
                 Ok(answer) => {
-                    self.rows.push(Row { line, text, answer });
+                    self.rows.push(Row { line, text, answer, slices });
                     if !texts.is_empty() {
                         self.texts.resize(self.rows.len() - 1, Vec::new());
                         self.texts.push(texts);

@@ -20,6 +20,8 @@ pub struct Layout {
     pub spells_lists: bool,
     /// Whether the answer was found by what its columns hold, so that only their names would find it again.
     pub answer_is_inferred: bool,
+    /// The slices' columns as this file spells them. Empty unless it has them all.
+    pub slices: Vec<String>,
     pub left_out: Vec<String>,
 }
 
@@ -97,6 +99,7 @@ impl Layout {
                 column.name != "texts"
                     && !is_among(column, &text.columns)
                     && !is_among(column, answer.names())
+                    && !is_among(column, &options.slices)
             })
             .collect();
         warn_of_unread_text(file, &unused, &text);
@@ -106,9 +109,12 @@ impl Layout {
                 columns::first_of(&[column.name], columns::TOKEN).is_some() && column.holds_lists();
             !column.name.is_empty() && !are_tokens
         };
+        let own_spelling = |slice: &String| columns::find(&names, slice).map(str::to_owned);
+        let slices: Option<Vec<String>> = options.slices.iter().map(own_spelling).collect();
         Ok(Self {
             spells_lists: answers.is_some_and(Profile::holds_lists),
             left_out: unused.iter().filter(is_named_apart).map(|column| column.name.to_owned()).collect(),
+            slices: slices.unwrap_or_default(),
             text,
             answer,
             answer_is_inferred,

@@ -20,6 +20,7 @@ pub mod limits;
 mod literal;
 mod notice;
 mod options;
+pub mod output;
 mod profile;
 mod reading;
 mod record;

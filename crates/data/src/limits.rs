@@ -9,6 +9,9 @@ pub const ROW_BYTES: usize = 16 << 20;
 /// A file that must be read whole, such as a data frame in one JSON object.
 pub const DOCUMENT_BYTES: usize = 256 << 20;
 pub const LABELS: usize = 50_000;
+pub const SHEET_COLUMNS: usize = 1024;
+/// Each row holds a copy of its columns' names.
+pub const NAME_BYTES: usize = 1024;
 const UNPACKED_BYTES: u64 = 8 << 30;
 /// Beyond this many bytes, a file may unpack to no more than `RATIO` times its size.
 const ANY_RATIO_BYTES: u64 = 64 << 20;

@@ -50,6 +50,9 @@ pub struct ReadOptions {
     pub header: Option<bool>,
     /// The sheet of a workbook.
     pub sheet: Option<String>,
+    /// The columns whose values part the rows into slices. Training files need not have them.
+    #[serde(skip)]
+    pub slices: Vec<String>,
     /// The columns of the training rows, which are tried before the usual names.
     #[serde(skip)]
     pub trained: Option<Columns>,

@@ -33,6 +33,8 @@ pub struct Record {
     pub cells: Map<String, Value>,
     /// From a table, where every cell is a string and a list or an object is spelled out.
     pub tabular: bool,
+    /// The places among `cells` of those that a sheet holds as numbers or truth values.
+    pub typed: Vec<usize>,
     /// Why it has no answer that can be trusted.
     pub skipped: Option<String>,
     /// `None` leaves it to the column.
@@ -81,6 +83,7 @@ impl Record {
             position,
             cells,
             tabular: false,
+            typed: Vec::new(),
             skipped: None,
             lists: None,
             is_annotated: false,
@@ -91,6 +94,17 @@ impl Record {
 
     pub fn of<const N: usize>(position: Position, cells: [(&str, Value); N]) -> Self {
         Self::new(position, cells.into_iter().map(|(name, cell)| (name.to_owned(), cell)).collect())
+    }
+
+    /// With the types that its file gives them.
+    pub fn stored_cells(&self) -> Map<String, Value> {
+        let mut cells = self.cells.clone();
+        for (_, cell) in cells.values_mut().enumerate().filter(|(place, _)| self.typed.contains(place)) {
+            if let Some(value) = cell.as_str().and_then(|text| text.to_lowercase().parse().ok()) {
+                *cell = value;
+            }
+        }
+        cells
     }
 
     pub fn names(&self) -> Vec<&str> {

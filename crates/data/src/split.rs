@@ -89,6 +89,7 @@ mod tests {
             line: Line::Number(0),
             text,
             answer: Answer::Label(label.into()),
+            slices: Vec::new(),
         };
         let mut rows: Vec<Row> = (0..100).map(|n| row("a", format!("a {n}"))).collect();
         rows.extend((0..50).map(|n| row("b", format!("b {n}"))));
@@ -112,6 +113,7 @@ mod tests {
             line: Line::Number(number),
             text: number.to_string(),
             answer: Answer::Labels(labels.chars().map(String::from).collect()),
+            slices: Vec::new(),
         };
         let labels = ["ax", "a"].into_iter().chain(["b"; 12]).chain(["cx", "c"]);
         let rows: Vec<Row> = labels.enumerate().map(row).collect();

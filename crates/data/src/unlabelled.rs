@@ -27,15 +27,25 @@ struct EmptyText;
 impl ReadOptions {
     /// Each row as soon as it is read. Any answers in the file are passed over.
     pub fn unlabelled(&self, path: &Path) -> Result<impl Iterator<Item = Unlabelled> + use<>> {
+        let name = formats::name_of(path);
+        Ok(self.unlabelled_with_cells(path)?.map(move |read| match read {
+            Ok((_, row)) => row,
+            Err(error) => Unlabelled { place: name.clone(), id: None, text: Err(error) },
+        }))
+    }
+
+    /// The same, with each row's cells as its file has them. An item is an error where those cannot be read.
+    pub fn unlabelled_with_cells(
+        &self,
+        path: &Path,
+    ) -> Result<impl Iterator<Item = Result<(Map<String, Value>, Unlabelled)>> + use<>> {
         let options = Self { kind: None, ..self.clone() };
         options.stated_text()?;
         let Source { name, records, .. } = formats::open(path, &options)?;
-        Ok(records.map(move |record| match record {
-            Ok(record) => {
-                let place = record.position.within(&name);
-                options.row_to_answer(record, place)
-            }
-            Err(error) => Unlabelled { place: name.clone(), id: None, text: Err(error) },
+        Ok(records.map(move |record| {
+            let record = record?;
+            let place = record.position.within(&name);
+            Ok((record.stored_cells(), options.row_to_answer(record, place)))
         }))
     }
 

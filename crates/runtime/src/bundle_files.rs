@@ -10,7 +10,7 @@ use serde_json::Value;
 use crate::digest::Digest;
 use crate::error::bad_input;
 use crate::files;
-use crate::model::weights::TensorFile;
+use crate::model::weights::{Bytes, TensorFile, map_file};
 
 pub enum BundleFiles {
     Folder(PathBuf),
@@ -41,11 +41,16 @@ impl BundleFiles {
             .map_err(|error| bad_input(format!("{} is damaged: {error}", self.place(name)), help))
     }
 
-    pub fn tensors(&self, name: &str) -> Result<TensorFile> {
+    /// Only the parts that are used are read.
+    pub fn mapped(&self, name: &str) -> Result<Bytes> {
         match self {
-            Self::Folder(folder) => TensorFile::open(&folder.join(name)),
-            Self::Memory(_) => TensorFile::from_bytes(name, self.bytes(name)?),
+            Self::Folder(folder) => map_file(&folder.join(name)),
+            Self::Memory(_) => Ok(self.bytes(name)?),
         }
+    }
+
+    pub fn tensors(&self, name: &str) -> Result<TensorFile> {
+        TensorFile::from_bytes(&self.place(name), self.mapped(name)?)
     }
 
     pub fn digest(&self, name: &str) -> Result<Digest> {

@@ -4,14 +4,48 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use strum::Display;
 
-/// How a text is put to the model.
+/// A prompt's name: `raw`, `chat`, or `template1` and so on for a recipe's own.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema, Display)]
-#[serde(rename_all = "lowercase")]
+#[serde(into = "String", try_from = "String")]
 #[strum(serialize_all = "lowercase")]
-#[schemars(rename = "Format")]
+#[schemars(rename = "Format", with = "String")]
 pub enum PromptFormat {
     Raw,
     Chat,
+    #[strum(to_string = "template{0}")]
+    Template(usize),
+}
+
+impl From<PromptFormat> for String {
+    fn from(format: PromptFormat) -> Self {
+        format.to_string()
+    }
+}
+
+impl TryFrom<String> for PromptFormat {
+    type Error = String;
+
+    fn try_from(name: String) -> Result<Self, String> {
+        match name.as_str() {
+            "raw" => Ok(Self::Raw),
+            "chat" => Ok(Self::Chat),
+            _ => {
+                let number = name.strip_prefix("template").and_then(|number| number.parse().ok());
+                number.map(Self::Template).ok_or(format!("`{name}` is no prompt format"))
+            }
+        }
+    }
+}
+
+/// How a text is put to a generator.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum PromptChoice {
+    Raw,
+    Chat,
+    /// With `{text}` for the text.
+    #[serde(untagged)]
+    Template(String),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema, Display)]
@@ -45,4 +79,26 @@ pub enum Export {
     #[serde(rename = "safetensors")]
     #[strum(to_string = "safetensors")]
     Safetensors,
+}
+
+impl Export {
+    pub fn is_gguf(self) -> bool {
+        matches!(self, Self::GgufQ8 | Self::GgufF16 | Self::GgufBf16 | Self::GgufQ4)
+    }
+
+    pub fn is_onnx(self) -> bool {
+        matches!(self, Self::OnnxInt8 | Self::OnnxF32)
+    }
+}
+
+/// What a classifier reads of a text that is longer than `max_length`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema, strum::Display)]
+#[serde(rename_all = "lowercase")]
+#[strum(serialize_all = "lowercase")]
+pub enum LongTexts {
+    Start,
+    /// Three quarters from its start, and a quarter from its end.
+    Ends,
+    /// Several windows, whose logits are averaged.
+    Windows,
 }

@@ -38,11 +38,27 @@ pub fn cpu_features() -> Vec<&'static str> {
     Vec::new()
 }
 
-/// This process's own peak. `ru_maxrss` would carry over the parent's.
+/// Those that this process may use.
+pub fn cores() -> usize {
+    std::thread::available_parallelism().map_or(1, usize::from)
+}
+
+/// This process's own peak, or none on Windows. On Linux, `ru_maxrss` would carry over the parent's.
+#[cfg(not(target_os = "macos"))]
 pub fn peak_rss_mib() -> Option<f64> {
     let peak = proc_value("/proc/self/status", "VmHWM")?;
     let kib: f64 = peak.strip_suffix(" kB")?.parse().ok()?;
     Some(kib / 1024.0)
+}
+
+#[cfg(target_os = "macos")]
+pub fn peak_rss_mib() -> Option<f64> {
+    // SAFETY: `rusage` holds only numbers, and `getrusage` writes to nothing else.
+    let usage = unsafe {
+        let mut usage: libc::rusage = std::mem::zeroed();
+        (libc::getrusage(libc::RUSAGE_SELF, &raw mut usage) == 0).then_some(usage)
+    }?;
+    Some(usage.ru_maxrss as f64 / f64::from(1 << 20))
 }
 
 fn proc_value(file: &str, key: &str) -> Option<String> {

@@ -7,8 +7,8 @@
 //! # Ok::<(), toolkit_runtime::Error>(())
 //! ```
 //!
-//! The native engine is always there, and runs `safetensors` bundles. The features `onnx` and `llama` add ONNX
-//! Runtime and llama.cpp for the other exports.
+//! The native engine is always there, and runs GGUF and `safetensors` bundles. The features `onnx` and `llama` add
+//! ONNX Runtime and llama.cpp. With `llama`, a GGUF bundle runs in whichever it was proven in.
 //!
 //! What stands on this page is the crate's stable interface. The modules serve the workspace's other crates, and
 //! change with them.
@@ -41,6 +41,8 @@ pub mod kernels;
 pub mod manifest;
 #[doc(hidden)]
 pub mod model;
+#[doc(hidden)]
+pub mod novelty;
 #[doc(hidden)]
 pub mod prediction;
 #[doc(hidden)]

@@ -13,6 +13,7 @@ use crate::choices::{Decoding, Export};
 use crate::columns::{Columns, Kind};
 use crate::decode::options::DecodeOptions;
 use crate::digest::Digest;
+use crate::engine::runtime::Runtime;
 use crate::error::{bad_input, rejected};
 use crate::files::stays_inside;
 use crate::head::Head;
@@ -28,6 +29,9 @@ pub struct Manifest {
     pub task: String,
     pub kind: Kind,
     pub export: Export,
+    /// What it was proven in, if not in its export's usual runtime.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub runtime: Option<Runtime>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub reduce_range: Option<bool>,
     /// The matrices whose quantization error was too large in plain int8, and the scheme that each got instead.
@@ -39,6 +43,9 @@ pub struct Manifest {
     pub decoding: Decoding,
     #[serde(flatten)]
     pub head: Head,
+    /// The novelty above which no label is given.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub abstain_novelty: Option<f64>,
     pub model_file: String,
     /// Where llama.cpp cannot apply the head: the file that holds it, and how it is applied.
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -60,6 +67,16 @@ pub struct Origin {
     /// The hub's commit, or a digest of the folder's files.
     pub base_revision: String,
     pub layers: Vec<usize>,
+}
+
+impl Origin {
+    /// Of a model that keeps some of this one's `layers`.
+    pub fn cut(&self, layers: &[usize]) -> Self {
+        Self {
+            layers: layers.iter().filter_map(|layer| self.layers.get(*layer).copied()).collect(),
+            ..self.clone()
+        }
+    }
 }
 
 impl Manifest {
@@ -99,6 +116,10 @@ impl Manifest {
             return Some(format!("{} is not among the files", self.model_file));
         }
         None
+    }
+
+    pub fn runtime(&self) -> Runtime {
+        self.runtime.unwrap_or(Runtime::of(self.export))
     }
 
     /// How `predict` asks.

@@ -27,7 +27,10 @@ pub struct Prediction {
     pub scores: BTreeMap<String, f64>,
     /// How sure the model is of the least certain part of its answer, from 0 to 1.
     pub confidence: Option<f64>,
-    /// The answer's score is too low for it to be given.
+    /// How unlike the training rows the text is, from 0 to 1: the share of held-out rows that were more like them.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub novelty: Option<f64>,
+    /// The answer's score is too low, or its novelty too high, for it to be given.
     pub abstained: bool,
     /// The text was cut to `max_length`, or the answer was closed at `max_answer`.
     pub truncated: bool,
@@ -73,6 +76,9 @@ impl Prediction {
             Some(Answer::Labels(labels)) => json!({"labels": labels, "scores": self.scores}),
             Some(fields) => fields.to_json(text),
         };
+        if let Some(novelty) = self.novelty {
+            json["novelty"] = novelty.into();
+        }
         if self.truncated {
             json["truncated"] = true.into();
         }

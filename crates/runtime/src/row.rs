@@ -1,6 +1,7 @@
 //! A labelled row, and the three forms that an answer takes.
 
 use std::borrow::Cow;
+use std::collections::HashMap;
 use std::fmt;
 use std::ops::Range;
 
@@ -47,9 +48,16 @@ pub struct Row {
     pub line: Line,
     pub text: String,
     pub answer: Answer,
+    /// Its value in each of the task's `slices`. `Gold` keeps them by slice.
+    #[serde(skip)]
+    pub slices: Vec<String>,
 }
 
 impl Row {
+    pub fn new(line: Line, text: String, answer: Answer) -> Self {
+        Self { line, text, answer, slices: Vec::new() }
+    }
+
     /// Without the marks between several texts.
     pub fn shown_text(&self) -> Cow<'_, str> {
         pieces::shown(&self.text)
@@ -84,6 +92,19 @@ impl Answer {
     /// What is scored: (label, "") or (field, value), sorted.
     pub fn items(&self) -> Vec<(&str, &str)> {
         self.items_with_offsets().into_iter().map(|(name, value, _)| (name, value)).collect()
+    }
+
+    /// Those of [`items`](Self::items) that cannot be copied from `text`: each label, and each value that is not in it.
+    #[doc(hidden)]
+    pub fn items_outside(&self, text: &str) -> Vec<(&str, &str)> {
+        let is_outside = |(_, value, start): &(&str, &str, Option<usize>)| {
+            value.is_empty() || (start.is_none() && !text.contains(value))
+        };
+        self.items_with_offsets()
+            .into_iter()
+            .filter(is_outside)
+            .map(|(name, value, _)| (name, value))
+            .collect()
     }
 
     /// As [`items`](Self::items), with the byte at which each value starts where that is known.
@@ -128,15 +149,16 @@ impl Field {
     pub fn of_spans<S: AsRef<str>>(text: &str, mut spans: Vec<(S, Range<usize>)>) -> Vec<Self> {
         spans.sort_by(|(a_name, a), (b_name, b)| (a.start, a_name.as_ref()).cmp(&(b.start, b_name.as_ref())));
         let mut fields: Vec<Self> = Vec::new();
-        for (name, range) in spans {
+        let mut places: HashMap<&str, usize> = HashMap::new();
+        for (name, range) in &spans {
             let name = name.as_ref();
-            let at = fields.iter().position(|field| field.name == name).unwrap_or(fields.len());
+            let at = *places.entry(name).or_insert(fields.len());
             if at == fields.len() {
                 fields.push(Self { name: name.into(), ..Self::default() });
             }
             let field = &mut fields[at];
             field.starts.push(range.start);
-            field.values.push(text[range].into());
+            field.values.push(text[range.clone()].into());
             field.list = field.values.len() > 1;
         }
         fields

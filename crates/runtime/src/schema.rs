@@ -62,6 +62,24 @@ impl Schema {
         }
     }
 
+    /// Adds the labels or fields that only `earlier` has, if its answers take the same form.
+    pub fn include(&mut self, earlier: &Self) {
+        match (self, earlier) {
+            (Self::Label { labels }, Self::Label { labels: more })
+            | (Self::Labels { labels }, Self::Labels { labels: more }) => {
+                labels.extend_from_slice(more);
+                labels.sort();
+                labels.dedup();
+            }
+            (Self::Fields { fields }, Self::Fields { fields: more }) => {
+                fields.extend_from_slice(more);
+                fields.sort_by(|a, b| a.name.cmp(&b.name));
+                fields.dedup_by(|a, b| a.name == b.name);
+            }
+            _ => {}
+        }
+    }
+
     pub fn names(&self) -> Vec<&str> {
         match self {
             Self::Label { labels } | Self::Labels { labels } => labels.iter().map(String::as_str).collect(),
@@ -71,7 +89,9 @@ impl Schema {
 
     pub fn rule(&self, name: &str) -> Option<&FieldRule> {
         let Self::Fields { fields } = self else { return None };
-        fields.iter().find(|rule| rule.name == name)
+        // They are in order, unless a manifest has been written by another hand.
+        let sorted = fields.binary_search_by_key(&name, |rule| &rule.name).ok().map(|at| &fields[at]);
+        sorted.or_else(|| fields.iter().find(|rule| rule.name == name))
     }
 
     pub fn is_list(&self, field: &Field) -> bool {
@@ -203,8 +223,16 @@ impl FieldUsage {
     const UNSEEN: Self = Self { values: Values::Words, ever_several: false, always_a_list: true };
 
     fn add(&mut self, text: &str, field: &Field) {
-        for value in &field.values {
-            self.values = self.values.max(narrowest_fit(text, value));
+        for (at, value) in field.values.iter().enumerate() {
+            let is_whole = |start: &usize| starts_word(text, *start) && ends_word(text, start + value.len());
+            // Searching the text for each of its values is slow, and needed only where that could change the rule.
+            let is_settled = match field.starts.get(at) {
+                Some(start) => is_whole(start) || self.values >= Values::Characters,
+                None => self.values == Values::Free,
+            };
+            if !is_settled {
+                self.values = self.values.max(narrowest_fit(text, value));
+            }
         }
         self.ever_several |= field.values.len() > 1;
         self.always_a_list &= field.list;

@@ -3,13 +3,15 @@
 use std::borrow::Cow;
 
 use anyhow::{Result, ensure};
+use web_time::Instant;
 
 use crate::decode::completion::{Completion, CompletionRequest};
 use crate::decode::options::DecodeOptions;
 use crate::engine::Engine;
 use crate::example::Example;
 use crate::head::Head;
-use crate::prediction::Prediction;
+use crate::novelty::Novelty;
+use crate::prediction::{Prediction, elapsed_ms};
 use crate::row::Row;
 use crate::schema::Schema;
 use crate::text::pieces::PAIR;
@@ -18,12 +20,15 @@ use crate::text::tokenizer::Tokenizer;
 pub struct Task {
     pub head: Head,
     pub tokenizer: Tokenizer,
+    pub novelty: Option<Novelty>,
+    /// The novelty above which no label is given.
+    pub most_novelty: Option<f64>,
 }
 
 impl Task {
     pub fn new(mut head: Head, tokenizer: Tokenizer) -> Result<Self> {
         head.prepare(&tokenizer)?;
-        Ok(Self { head, tokenizer })
+        Ok(Self { head, tokenizer, novelty: None, most_novelty: None })
     }
 
     pub fn has_several_labels(&self) -> bool {
@@ -47,10 +52,28 @@ impl Task {
         texts: &[&str],
         options: DecodeOptions,
     ) -> Result<Vec<Prediction>> {
-        self.head.predict(&self.tokenizer, engine, texts, options)
+        let mut predictions = self.head.predict(&self.tokenizer, engine, texts, options)?;
+        let Some(novelty) = &self.novelty else { return Ok(predictions) };
+        for (text, prediction) in texts.iter().zip(&mut predictions).filter(|(_, one)| one.answer.is_some()) {
+            let began = Instant::now();
+            let measured = novelty.of(&self.head.cleaned(text), prediction);
+            prediction.novelty = Some(measured);
+            prediction.abstained |= self.most_novelty.is_some_and(|most| measured > most);
+            prediction.latency_ms += elapsed_ms(began);
+            if !self.head.generates() {
+                prediction.ttft_ms = Some(prediction.latency_ms);
+            }
+        }
+        Ok(predictions)
     }
 
     pub fn complete(&self, engine: &mut dyn Engine, request: CompletionRequest) -> Result<Completion> {
+        if self.most_novelty.is_some() {
+            let prediction = self.predict(engine, &[request.text], request.options)?.remove(0);
+            if prediction.abstained || !self.head.generates() {
+                return request.answer_with(prediction);
+            }
+        }
         self.head.complete(&self.tokenizer, engine, request)
     }
 
@@ -89,9 +112,12 @@ impl Task {
             (None, true) => (tokenizer.encode(text)?, plain(text)),
         };
         let same = ours.iter().zip(&theirs).take_while(|(a, b)| a == b).count();
+        let from_there = |ids: &[u32]| ids[same..].iter().take(8).copied().collect::<Vec<_>>();
         ensure!(
             ours == theirs,
-            "the runtime's tokenizer differs at token {same} of {text:?}: {theirs:?}, against {ours:?}"
+            "the runtime's tokenizer differs at token {same}: {:?}, against {:?}",
+            from_there(&theirs),
+            from_there(&ours)
         );
         Ok(())
     }

@@ -10,7 +10,6 @@ use toolkit_runtime::{Error, Predictor};
 
 const FIXTURE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../../tests/fixtures/v1-more");
 const CLASSIFIER: &str = "first-token.safetensors";
-const TOLERANCE: f64 = 1e-3;
 
 #[derive(Deserialize)]
 struct Recorded {
@@ -54,19 +53,22 @@ impl Recorded {
     fn assert_predicts(&self, name: &str, mut predictor: Predictor) {
         for (text, recorded) in self.texts.iter().zip(&self.bundles[name].predictions) {
             let found = predictor.predict(text).unwrap().to_json(text);
-            assert!(is_close(&found, recorded), "{name} gives {found} for {text:?}, and gave {recorded}");
+            assert!(
+                is_close(&found, recorded, 1e-3),
+                "{name} gives {found} for {text:?}, and gave {recorded}"
+            );
         }
     }
 }
 
 /// Equal, but for the last digits of scores.
-fn is_close(found: &Value, recorded: &Value) -> bool {
+fn is_close(found: &Value, recorded: &Value, tolerance: f64) -> bool {
     match (found, recorded) {
         (Value::Object(found), Value::Object(recorded)) if found.keys().eq(recorded.keys()) => {
-            found.iter().all(|(key, value)| is_close(value, &recorded[key]))
+            found.iter().all(|(key, value)| is_close(value, &recorded[key], tolerance))
         }
         (Value::Number(found), Value::Number(recorded)) => {
-            (found.as_f64().unwrap() - recorded.as_f64().unwrap()).abs() <= TOLERANCE
+            (found.as_f64().unwrap() - recorded.as_f64().unwrap()).abs() <= tolerance
         }
         _ => found == recorded,
     }
@@ -127,12 +129,33 @@ fn a_missing_manifest_is_bad_input() {
     }
 }
 
+/// What was recorded is llama.cpp's, which rounds otherwise.
+#[test]
+fn the_native_engine_answers_a_gguf_bundle_as_llama_cpp_did() {
+    let recorded = Recorded::read();
+    let names: Vec<&String> = recorded.bundles.keys().filter(|name| name.contains(".gguf")).collect();
+    assert_eq!(names.len(), 4);
+    for name in names {
+        let mut files = recorded.files(name);
+        let mut manifest: Value = serde_json::from_slice(&files["manifest.json"]).unwrap();
+        manifest["runtime"] = "native".into();
+        files.insert("manifest.json".into(), manifest.to_string().into_bytes());
+        let mut predictor = Predictor::from_bytes(files, 2).unwrap();
+        let mut shared = predictor.share().unwrap();
+        for (text, recorded) in recorded.texts.iter().zip(&recorded.bundles[name].predictions) {
+            let found = predictor.predict(text).unwrap().to_json(text);
+            assert!(
+                is_close(&found, recorded, 0.01),
+                "{name} gives {found} for {text:?}, and gave {recorded}"
+            );
+            assert!(is_close(&shared.predict(text).unwrap().to_json(text), &found, 1e-6));
+        }
+    }
+}
+
 #[cfg(not(feature = "llama"))]
 #[test]
-fn a_gguf_bundle_asks_for_the_llama_feature() {
-    let folder = Recorded::read().folder("first-token.gguf-q8_0");
-    match Predictor::open(folder, 1).err() {
-        Some(Error::BadInput { help, .. }) => assert!(help.contains("llama"), "{help}"),
-        other => panic!("expected bad input, and got {other:?}"),
-    }
+fn without_llama_cpp_a_gguf_bundle_runs_natively() {
+    let predictor = Predictor::open(Recorded::read().folder("first-token.gguf-q8_0"), 1).unwrap();
+    assert!(predictor.share().is_some());
 }

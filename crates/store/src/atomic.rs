@@ -15,8 +15,7 @@ pub fn write_with(path: &Path, fill: impl FnOnce(&mut BufWriter<File>) -> Result
         fs::create_dir_all(parent(path))?;
         let mut writer = BufWriter::with_capacity(1 << 20, File::create(&aside)?);
         fill(&mut writer)?;
-        writer.flush()?;
-        writer.get_ref().sync_all()?;
+        writer.into_inner()?.sync_all()?;
         fs::rename(&aside, path)?;
         sync_folder(parent(path))
     };
@@ -35,6 +34,11 @@ pub fn write_json(path: &Path, value: &impl Serialize) -> Result<()> {
     write(path, serde_json::to_string_pretty(value)? + "\n")
 }
 
+pub fn remove(path: &Path) -> Result<()> {
+    fs::remove_file(path).with_context(|| format!("cannot remove {}", path.display()))?;
+    sync_folder(parent(path))
+}
+
 pub fn copy(from: &Path, to: &Path) -> Result<()> {
     let mut source = File::open(from).with_context(|| format!("cannot read {}", from.display()))?;
     write_with(to, |file| Ok(std::io::copy(&mut source, file).map(drop)?))
@@ -50,10 +54,30 @@ pub fn copy_folder(from: &Path, to: &Path) -> Result<()> {
 /// Makes `path` a symbolic link to `target`, in place of any link that stood there.
 pub fn link(path: &Path, target: &Path) -> Result<()> {
     let aside = aside(path);
-    let _ = fs::remove_file(&aside);
-    std::os::unix::fs::symlink(target, &aside)?;
+    // On Windows, a link to a folder is removed as a folder is.
+    let _ = fs::remove_file(&aside).or_else(|_| fs::remove_dir(&aside));
+    symlink(target, &aside)?;
     fs::rename(&aside, path)?;
     sync_folder(parent(path))
+}
+
+#[cfg(unix)]
+pub(crate) fn symlink(target: &Path, link: &Path) -> Result<()> {
+    Ok(std::os::unix::fs::symlink(target, link)?)
+}
+
+#[cfg(windows)]
+pub(crate) fn symlink(target: &Path, link: &Path) -> Result<()> {
+    use std::os::windows::fs::{symlink_dir, symlink_file};
+
+    // A link's target is not found if it has forward slashes.
+    let target: PathBuf = target.components().collect();
+    let made = if parent(link).join(&target).is_dir() {
+        symlink_dir(target, link)
+    } else {
+        symlink_file(target, link)
+    };
+    made.context("cannot make a symbolic link; switch on Windows' Developer Mode")
 }
 
 /// Builds a folder beside `path` and then puts it there, in place of any that stood there.
@@ -106,8 +130,9 @@ fn parent(path: &Path) -> &Path {
     path.parent().filter(|parent| !parent.as_os_str().is_empty()).unwrap_or(Path::new("."))
 }
 
-fn sync_folder(folder: &Path) -> Result<()> {
-    Ok(File::open(folder)?.sync_all()?)
+/// Windows cannot open a folder as a file.
+pub fn sync_folder(folder: &Path) -> Result<()> {
+    if cfg!(windows) { Ok(()) } else { Ok(File::open(folder)?.sync_all()?) }
 }
 
 #[cfg(test)]

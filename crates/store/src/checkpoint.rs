@@ -72,7 +72,7 @@ pub fn save(model: &Model, folder: &Path, max_answer: usize) -> Result<()> {
         atomic::write_json(&folder.join("generation_config.json"), &generation)?;
     }
     atomic::write_json(&folder.join(Model::CONFIG), &config::to_json(arch, &ids))?;
-    atomic::write_json(&folder.join("tokenizer_config.json"), &tokenizer_config(model))?;
+    atomic::write_json(&folder.join(Model::TOKENIZER_CONFIG), &tokenizer_config(model))?;
     let vocab = &model.vocab;
     let tokenizer = if arch.pair_separator.is_some() { vocab.to_json_for_pairs() } else { vocab.to_json() };
     atomic::write(&folder.join(Model::TOKENIZER), tokenizer.to_string())?;
@@ -110,7 +110,8 @@ fn tokenizer_config(model: &Model) -> Value {
         }
     }
     if arch.output.generates() {
-        config["chat_template"] = chat_template(model.vocab.before.is_some()).into();
+        config["padding_side"] = "left".into();
+        config["chat_template"] = chat_template(model.vocab.before.is_some(), &[]).into();
     }
     config
 }

@@ -2,7 +2,7 @@
 
 use std::cell::{Cell, RefCell};
 use std::collections::BTreeMap;
-use std::os::unix::fs::MetadataExt;
+use std::fs::Metadata;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
@@ -14,6 +14,19 @@ use crate::atomic;
 /// Inode, size, and change time in seconds and nanoseconds. Unlike the modification time, the change time
 /// cannot be set back. The cache file holds it as an array.
 type Stamp = (u64, u64, i64, i64);
+
+#[cfg(unix)]
+fn stamp(meta: &Metadata) -> Option<Stamp> {
+    use std::os::unix::fs::MetadataExt;
+
+    Some((meta.ino(), meta.len(), meta.ctime(), meta.ctime_nsec()))
+}
+
+/// No such time is at hand, so every file is read.
+#[cfg(not(unix))]
+fn stamp(_: &Metadata) -> Option<Stamp> {
+    None
+}
 
 /// Spares a run with nothing to do from hashing every model file again.
 pub struct DigestCache {
@@ -33,7 +46,7 @@ impl DigestCache {
 
     pub fn of_file(&self, path: &Path) -> Result<Digest> {
         let meta = path.metadata().with_context(|| format!("cannot read {}", path.display()))?;
-        let stamp = (meta.ino(), meta.len(), meta.ctime(), meta.ctime_nsec());
+        let Some(stamp @ (_, _, changed, _)) = stamp(&meta) else { return Digest::of_file(path) };
         let name = path.to_string_lossy();
         if let Some((known_stamp, digest)) = self.known.borrow().get(&*name)
             && *known_stamp == stamp
@@ -41,7 +54,7 @@ impl DigestCache {
             return Ok(digest.clone());
         }
         // A file changed within the file system's clock tick could change again under the same stamp.
-        let settled = jiff::Timestamp::now().as_second() - meta.ctime() >= 2;
+        let settled = jiff::Timestamp::now().as_second() - changed >= 2;
         let digest = Digest::of_file(path)?;
         if settled && meta.len() >= Self::WORTH_KEEPING {
             self.known.borrow_mut().insert(name.into_owned(), (stamp, digest.clone()));

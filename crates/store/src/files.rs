@@ -69,7 +69,7 @@ pub fn is_name(name: &str) -> bool {
 /// Takes an exclusive lock, waiting for its holder. It lasts until the file is dropped or the process dies.
 pub fn lock(path: &Path) -> Result<File> {
     let failed = || format!("cannot lock {}", path.display());
-    let file = File::options().create(true).append(true).open(path).with_context(failed)?;
+    let file = File::options().create(true).read(true).append(true).open(path).with_context(failed)?;
     match file.try_lock() {
         Ok(()) => {}
         Err(TryLockError::WouldBlock) => {

@@ -1,19 +1,37 @@
-//! HTTP for the model hub: the system's certificates, retries, and downloads that carry on where they broke.
+//! HTTP for the model hub and S3: the system's certificates, retries, and downloads that carry on where they broke.
 
 use std::fs::File;
-use std::io::{Read, Write};
+use std::io::{ErrorKind, Read, Seek, SeekFrom, Write};
 use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
-use ureq::http::Response;
+use toolkit_runtime::files::env;
+use ureq::http::{Method, Request, Response};
 use ureq::tls::{RootCerts, TlsConfig};
-use ureq::{Agent, Body, RequestBuilder};
+use ureq::{Agent, AsSendBody, Body, Proxy, RequestBuilder};
 
 use crate::log;
 
 const ATTEMPTS: u32 = 4;
+/// The hub's rate limits are counted in windows of five minutes.
+const LONGEST_WAIT: Duration = Duration::from_secs(310);
+
+/// A connection that was made and then lost. One that cannot be made is not tried again.
+const BROKEN: [ErrorKind; 4] = [
+    ErrorKind::ConnectionReset,
+    ErrorKind::ConnectionAborted,
+    ErrorKind::UnexpectedEof,
+    ErrorKind::BrokenPipe,
+];
+
+#[derive(Clone, Copy)]
+pub enum Payload<'a> {
+    None,
+    Bytes(&'a [u8]),
+    File(&'a File),
+}
 
 pub struct Client {
     agent: Agent,
@@ -24,7 +42,13 @@ pub struct Client {
 }
 
 impl Client {
-    pub fn new(token: Option<String>, head_timeout: Duration, body_timeout: Duration) -> Self {
+    /// `endpoint` is what the requests' addresses start with.
+    pub fn new(
+        endpoint: &str,
+        token: Option<String>,
+        head_timeout: Duration,
+        body_timeout: Duration,
+    ) -> Result<Self> {
         #[allow(
             deprecated,
             reason = "ring lacks only post-quantum key exchange, and is far quicker to build"
@@ -35,10 +59,67 @@ impl Client {
             .build();
         let config = Agent::config_builder()
             .tls_config(tls)
+            .proxy(proxy(endpoint)?)
             .http_status_as_error(false)
             .timeout_connect(Some(Duration::from_secs(15)))
             .user_agent(concat!("toolkit/", env!("CARGO_PKG_VERSION")));
-        Self { agent: config.build().into(), token, head_timeout, body_timeout }
+        Ok(Self { agent: config.build().into(), token, head_timeout, body_timeout })
+    }
+
+    pub fn without_token(self) -> Self {
+        Self { token: None, ..self }
+    }
+
+    /// Tries again if the connection breaks, or the server is overloaded.
+    pub fn send(
+        &self,
+        method: Method,
+        url: &str,
+        headers: &[(&str, &str)],
+        payload: Payload,
+    ) -> Result<Response<Body>> {
+        let mut attempt = 1;
+        loop {
+            let asked = match self.send_once(&method, url, headers, payload) {
+                Ok(response) if attempt < ATTEMPTS && is_overloaded(&response) => asked_wait(&response),
+                Err(ureq::Error::Io(error)) if attempt < ATTEMPTS && BROKEN.contains(&error.kind()) => None,
+                last => return last.with_context(|| format!("cannot reach {}", without_query(url))),
+            };
+            pause(attempt, asked);
+            attempt += 1;
+        }
+    }
+
+    fn send_once(
+        &self,
+        method: &Method,
+        url: &str,
+        headers: &[(&str, &str)],
+        payload: Payload,
+    ) -> Result<Response<Body>, ureq::Error> {
+        let mut request = Request::builder().method(method).uri(url);
+        for (name, value) in headers {
+            request = request.header(*name, *value);
+        }
+        let has_own_token = headers.iter().any(|(name, _)| name.eq_ignore_ascii_case("authorization"));
+        if let Some(token) = self.token.as_ref().filter(|_| !has_own_token) {
+            request = request.header("Authorization", format!("Bearer {token}"));
+        }
+        match payload {
+            Payload::None => self.run(request.body(())?),
+            Payload::Bytes(bytes) => self.run(request.body(bytes)?),
+            Payload::File(mut file) => {
+                file.rewind()?;
+                self.run(request.body(file)?)
+            }
+        }
+    }
+
+    fn run(&self, request: Request<impl AsSendBody>) -> Result<Response<Body>, ureq::Error> {
+        let limit = Some(self.body_timeout);
+        let request =
+            self.agent.configure_request(request).timeout_recv_response(limit).timeout_recv_body(limit);
+        self.agent.run(request.build())
     }
 
     /// ureq drops this header when it follows a redirect, so the token never reaches a storage host.
@@ -54,13 +135,18 @@ impl Client {
         for attempt in 1..=ATTEMPTS {
             let request = self.authorize(self.agent.head(url)).config().max_redirects(0);
             let response = request.timeout_global(Some(self.head_timeout)).build().call();
-            let response = response.with_context(|| format!("cannot reach {url}"))?;
-            let status = response.status();
-            if status != 429 && !status.is_server_error() {
+            let response = match response {
+                Err(ureq::Error::Io(error)) if BROKEN.contains(&error.kind()) && attempt < ATTEMPTS => {
+                    pause(attempt, None);
+                    continue;
+                }
+                other => other.with_context(|| format!("cannot reach {url}"))?,
+            };
+            if !is_overloaded(&response) {
                 return Ok(response);
             }
             if attempt < ATTEMPTS {
-                pause(attempt);
+                pause(attempt, asked_wait(&response));
             }
         }
         bail!("{url} is overloaded or rate-limited; try again later")
@@ -68,23 +154,25 @@ impl Client {
 
     /// Completes the file at `path`, whose first bytes an earlier attempt may have left.
     pub fn download(&self, url: &str, path: &Path, size: Option<u64>, label: &str) -> Result<()> {
-        let mut file = File::options().create(true).append(true).open(path)?;
+        let mut file = File::options().create(true).write(true).truncate(false).open(path)?;
         let mut fruitless = 0;
+        let mut furthest = file.metadata()?.len();
         loop {
-            let before = file.metadata()?.len();
             let Err(error) = self.append(url, &mut file, size, label) else { return Ok(file.sync_all()?) };
-            fruitless = if file.metadata()?.len() > before { 0 } else { fruitless + 1 };
+            let held = file.metadata()?.len();
+            fruitless = if held > furthest { 0 } else { fruitless + 1 };
+            furthest = furthest.max(held);
             if fruitless == ATTEMPTS {
-                return Err(error.context(format!("cannot download {url}")));
+                return Err(error.context(format!("cannot download {}", without_query(url))));
             }
-            pause(fruitless);
+            pause(fruitless, error.downcast_ref::<Refusal>().and_then(|refusal| refusal.wait));
         }
     }
 
     fn append(&self, url: &str, file: &mut File, size: Option<u64>, label: &str) -> Result<()> {
         let held = file.metadata()?.len();
         let mut request = self.authorize(self.agent.get(url));
-        if held > 0 && size.is_some_and(|size| held < size) {
+        if held > 0 && size.is_none_or(|size| held < size) {
             request = request.header("Range", format!("bytes={held}-"));
         }
         let limit = Some(self.body_timeout);
@@ -93,9 +181,10 @@ impl Client {
         match response.status().as_u16() {
             206 => {}
             200 => file.set_len(0)?,
-            status => bail!("the server answered {status}"),
+            status => return Err(Refusal { status, wait: asked_wait(&response) }.into()),
         }
-        let bar = log::byte_bar(label, size.unwrap_or(0));
+        file.seek(SeekFrom::End(0))?;
+        let bar = log::byte_bar(label, size.or(response.body().content_length()).unwrap_or(0));
         bar.set_position(file.metadata()?.len());
         let mut body = response.into_body().into_reader();
         let mut buffer = vec![0; 1 << 18];
@@ -111,6 +200,69 @@ impl Client {
     }
 }
 
-fn pause(attempt: u32) {
-    std::thread::sleep(Duration::from_millis(250 << attempt));
+fn is_overloaded(response: &Response<Body>) -> bool {
+    response.status() == 429 || response.status().is_server_error()
+}
+
+/// A query may hold a signature.
+fn without_query(url: &str) -> &str {
+    url.split_once('?').map_or(url, |(start, _)| start)
+}
+
+/// A refusal's status, with S3's code or the hub's message. S3's own message may repeat the request's credentials.
+pub fn explanation(mut response: Response<Body>) -> String {
+    let body = response.body_mut().read_to_string().unwrap_or_default();
+    let json: serde_json::Value = serde_json::from_str(&body).unwrap_or_default();
+    let code = body.split_once("<Code>").and_then(|(_, rest)| rest.split('<').next());
+    let cause = code.or(json["error"].as_str()).or(json["message"].as_str());
+    let cause = cause.map(|cause| format!(" ({cause})")).unwrap_or_default();
+    format!("the server answered {}{cause}", response.status().as_u16())
+}
+
+#[derive(Debug, thiserror::Error)]
+#[error("the server answered {status}")]
+struct Refusal {
+    status: u16,
+    wait: Option<Duration>,
+}
+
+/// By `RateLimit`, such as `"api";r=0;t=55`, or by `Retry-After` in seconds.
+fn asked_wait(response: &Response<Body>) -> Option<Duration> {
+    let header = |name: &str| response.headers().get(name)?.to_str().ok();
+    let limit = header("ratelimit").filter(|_| response.status() == 429);
+    let reset = limit.and_then(|limit| limit.split(';').find_map(|part| part.trim().strip_prefix("t=")));
+    let seconds = reset.or(header("retry-after"))?.trim().parse().ok()?;
+    Some(LONGEST_WAIT.min(Duration::from_secs(seconds)))
+}
+
+fn pause(attempt: u32, asked: Option<Duration>) {
+    if let Some(asked) = asked {
+        log::info(format_args!("the server asks for a wait of {} s", asked.as_secs()));
+    }
+    std::thread::sleep(asked.unwrap_or_default() + Duration::from_millis(250 << attempt));
+}
+
+/// As Python chooses it: the variable of the address's own scheme comes before `ALL_PROXY`, and lower case first.
+fn proxy(url: &str) -> Result<Option<Proxy>> {
+    let variable = |name: &str| env(name).or_else(|| env(&name.to_uppercase()));
+    let scheme = url.split(':').next().unwrap_or_default().to_lowercase();
+    let Some(address) = variable(&format!("{scheme}_proxy")).or_else(|| variable("all_proxy")) else {
+        return Ok(None);
+    };
+    let parsed = Proxy::new(&address).context("the proxy's address in the environment cannot be used")?;
+    let mut builder = Proxy::builder(parsed.protocol()).host(parsed.host()).port(parsed.port());
+    let decoded = |text: &str| percent_encoding::percent_decode_str(text).decode_utf8_lossy().into_owned();
+    if let Some(name) = parsed.username() {
+        builder = builder.username(&decoded(name));
+    }
+    if let Some(password) = parsed.password() {
+        builder = builder.password(&decoded(password));
+    }
+    for host in
+        variable("no_proxy").unwrap_or_default().split(',').map(str::trim).filter(|host| !host.is_empty())
+    {
+        // A name covers the hosts below it.
+        builder = builder.no_proxy(host).no_proxy(&format!(".{}", host.trim_start_matches('.')));
+    }
+    Ok(Some(builder.resolve_target(parsed.resolve_target()).build()?))
 }

@@ -17,6 +17,7 @@ use crate::files::lock;
 use crate::http::Client;
 use crate::{atomic, log};
 
+const HUB: &str = "https://huggingface.co";
 const MOST_REDIRECTS: usize = 5;
 const ESCAPED_IN_PATHS: &AsciiSet = &NON_ALPHANUMERIC.remove(b'/').remove(b'.').remove(b'-').remove(b'_');
 
@@ -66,25 +67,56 @@ fn header<'a>(response: &'a Response<Body>, name: &str) -> Option<&'a str> {
     response.headers().get(name)?.to_str().ok()
 }
 
+/// A variable that names a path, with `~` and `$NAME` expanded.
+fn path_in(variable: &str) -> Option<PathBuf> {
+    let home = || std::env::home_dir().map(|home| home.to_string_lossy().into_owned());
+    Some(shellexpand::full_with_context_no_errors(&env(variable)?, home, env).as_ref().into())
+}
+
+fn is_on(value: Option<String>) -> bool {
+    value.is_some_and(|value| ["1", "on", "yes", "true"].contains(&value.to_lowercase().as_str()))
+}
+
 fn home() -> PathBuf {
-    env("HF_HOME").map_or_else(|| user_cache().join("huggingface"), PathBuf::from)
+    path_in("HF_HOME").unwrap_or_else(|| user_cache().join("huggingface"))
 }
 
 pub fn cache() -> PathBuf {
-    env("HF_HUB_CACHE")
-        .or_else(|| env("HUGGINGFACE_HUB_CACHE"))
-        .map_or_else(|| home().join("hub"), PathBuf::from)
+    path_in("HF_HUB_CACHE").or_else(|| path_in("HUGGINGFACE_HUB_CACHE")).unwrap_or_else(|| home().join("hub"))
 }
 
 pub fn offline() -> bool {
-    let set = env("HF_HUB_OFFLINE").or_else(|| env("TRANSFORMERS_OFFLINE"));
-    set.is_some_and(|value| ["1", "on", "yes", "true"].contains(&value.to_lowercase().as_str()))
+    is_on(env("HF_HUB_OFFLINE").or_else(|| env("TRANSFORMERS_OFFLINE")))
 }
 
 fn token() -> Option<String> {
-    let file = env("HF_TOKEN_PATH").map_or_else(|| home().join("token"), PathBuf::from);
+    if is_on(env("HF_HUB_DISABLE_IMPLICIT_TOKEN")) {
+        return None;
+    }
+    let file = path_in("HF_TOKEN_PATH").unwrap_or_else(|| home().join("token"));
     let token = env("HF_TOKEN").or_else(|| fs::read_to_string(file).ok())?;
     Some(token.trim().to_owned())
+}
+
+pub(crate) fn endpoint() -> String {
+    env("HF_ENDPOINT").as_deref().unwrap_or(HUB).trim_end_matches('/').to_owned()
+}
+
+/// An address's scheme, host and port.
+pub(crate) fn origin(url: &str) -> String {
+    url.splitn(4, '/').take(3).collect::<Vec<_>>().join("/").to_lowercase()
+}
+
+/// Where a response sends a request within the hub. One that sends it to storage carries the file's metadata itself.
+fn redirect(response: &Response<Body>, url: &str) -> Option<String> {
+    let location = header(response, "location").filter(|_| response.status().is_redirection())?;
+    if header(response, "x-linked-etag").is_some() {
+        return None;
+    }
+    if location.starts_with('/') && !location.starts_with("//") {
+        return Some(origin(url) + location);
+    }
+    [origin(url).as_str(), HUB].contains(&origin(location).as_str()).then(|| location.to_owned())
 }
 
 fn timeout(variable: &str, least_seconds: u64) -> Duration {
@@ -92,8 +124,13 @@ fn timeout(variable: &str, least_seconds: u64) -> Duration {
     Duration::from_secs(seconds.clamp(least_seconds, 86_400))
 }
 
-fn client() -> Client {
-    Client::new(token(), timeout("HF_HUB_ETAG_TIMEOUT", 10), timeout("HF_HUB_DOWNLOAD_TIMEOUT", 60))
+pub(crate) fn client() -> Result<Client> {
+    Client::new(
+        &endpoint(),
+        token(),
+        timeout("HF_HUB_ETAG_TIMEOUT", 10),
+        timeout("HF_HUB_DOWNLOAD_TIMEOUT", 60),
+    )
 }
 
 pub fn is_commit(text: &str) -> bool {
@@ -168,6 +205,11 @@ impl Repo {
         self.commit_of(revision, "config.json")
     }
 
+    /// As the hub has it now, if the file `name` is there.
+    pub(crate) fn current_commit(&self, revision: &str, name: &str) -> Result<Option<String>> {
+        Ok(self.listing(revision, name)?.map(|listing| listing.commit))
+    }
+
     /// `name` is a file that the repository must have.
     fn commit_of(&self, revision: &str, name: &str) -> Result<String> {
         if is_commit(revision) {
@@ -231,14 +273,14 @@ impl Repo {
             let _ = fs::remove_file(&link);
             let depth = 2 + name.matches('/').count();
             let target = format!("{}blobs/{}", "../".repeat(depth), listing.etag);
-            std::os::unix::fs::symlink(target, &link).or_else(|_| atomic::copy(&blob, &link))?;
+            atomic::symlink(Path::new(&target), &link).or_else(|_| atomic::copy(&blob, &link))?;
         }
         Ok(Some(link))
     }
 
     fn download(&self, listing: &Listing, name: &str, blob: &Path) -> Result<()> {
         let partial = blob.with_extension("incomplete");
-        client().download(&listing.url, &partial, listing.size, name)?;
+        client()?.download(&listing.url, &partial, listing.size, name)?;
         // The ETag of a large file is its SHA-256.
         if let Ok(expected) = Digest::try_from(listing.etag.clone())
             && Digest::of_file(&partial)? != expected
@@ -256,12 +298,10 @@ impl Repo {
         self.folder.join(".no_exist").join(commit).join(name)
     }
 
-    /// A wrong endpoint gives 404 too. The right one names the commit, or at least has its config.
+    /// Transformers believes the mark too, for good. So it is left only on the hub's own word, not a mirror's bare 404.
     fn record_absence(&self, revision: &str, name: &str, not_found: &Response<Body>) {
         let names_commit = header(not_found, "x-repo-commit") == Some(revision);
-        let has_config =
-            || name != "config.json" && matches!(self.listing(revision, "config.json"), Ok(Some(_)));
-        if is_commit(revision) && (names_commit || has_config()) {
+        if is_commit(revision) && names_commit && header(not_found, "x-error-code") == Some("EntryNotFound") {
             let _ = atomic::write(&self.absence(revision, name), "");
         }
     }
@@ -274,33 +314,31 @@ impl Repo {
                 format!("unset HF_HUB_OFFLINE, or {local}"),
             ));
         }
-        let endpoint = env("HF_ENDPOINT").unwrap_or_else(|| "https://huggingface.co".into());
-        let endpoint = endpoint.trim_end_matches('/');
+        let endpoint = endpoint();
         let section = if self.is_dataset { "datasets/" } else { "" };
         let file = utf8_percent_encode(name, ESCAPED_IN_PATHS);
         let mut url =
             format!("{endpoint}/{section}{}/resolve/{}/{file}", self.id, revision.replace('/', "%2F"));
-        let client = client();
+        let client = client()?;
         for _ in 0..MOST_REDIRECTS {
             let response = client.head(&url)?;
             let status = response.status();
-            match (status.as_u16(), header(&response, "location")) {
+            match (status.as_u16(), redirect(&response, &url)) {
                 (404, _) => {
                     self.record_absence(revision, name, &response);
                     return Ok(None);
                 }
                 (401 | 403, _) => {
-                    let help = if self.is_dataset {
+                    let help = if header(&response, "x-error-code") == Some("GatedRepo") {
+                        "it is gated: accept its terms on its page, and set HF_TOKEN to a token of that account"
+                    } else if self.is_dataset {
                         "check its owner and name; for a private or gated data set, set HF_TOKEN"
                     } else {
                         "check the id in `base`; for a private or gated model, set HF_TOKEN"
                     };
                     return Err(bad_input(format!("the hub refused `{}` ({status})", self.id), help));
                 }
-                (300..=399, Some(location)) if location.starts_with('/') => {
-                    let origin: Vec<&str> = endpoint.splitn(4, '/').take(3).collect();
-                    url = format!("{}{location}", origin.join("/"));
-                }
+                (_, Some(next)) => url = next,
                 (200..=399, _) => return Listing::of(&response, url, revision).map(Some),
                 _ => bail!("{url} answered {status}"),
             }

@@ -9,6 +9,7 @@ pub mod hub;
 pub mod interrupt;
 pub mod location;
 pub mod log;
+pub mod remote;
 
 pub use toolkit_runtime::files::{env, read, read_input_json, read_json, stays_inside, user_cache};
 

@@ -6,14 +6,18 @@ use std::path::PathBuf;
 
 use anyhow::Result;
 use serde::Deserialize;
+use serde_json::Value;
 use toolkit_runtime::error::bad_input;
 use toolkit_runtime::files::{read_input_json, stays_inside};
 use toolkit_runtime::model::stored::missing;
 use toolkit_runtime::model::trained::Model;
+use toolkit_runtime::text::vocab::read::TokenizerSettings;
 
-use crate::hub::Repo;
+use crate::hub::{self, Repo};
+use crate::log;
 
 const INDEX: &str = "model.safetensors.index.json";
+const TOKENIZER_CONFIG: &str = "tokenizer_config.json";
 
 #[derive(Clone)]
 pub enum Location {
@@ -43,6 +47,32 @@ impl Location {
             Self::Folder(_) => Ok(self.held(name)),
             Self::Hub { id, commit } => Repo::new(id).file(commit, name),
         }
+    }
+
+    /// A file that a checkpoint can do without. If the hub cannot be asked, what the cache holds is taken for all.
+    fn optional(&self, name: &str) -> Option<PathBuf> {
+        self.fetch(name).unwrap_or_else(|error| {
+            if !hub::offline() {
+                log::warn(format_args!("{self} is taken to have no {name}: {error:#}"));
+            }
+            None
+        })
+    }
+
+    fn optional_json(&self, name: &str) -> Result<Value> {
+        self.optional(name)
+            .map_or(Ok(Value::Null), |path| read_input_json(&path, "download or save the checkpoint again"))
+    }
+
+    /// Whether it is a sentence-transformers model that takes the mean of its tokens' states.
+    pub fn pools_mean(&self) -> Result<bool> {
+        let modules = self.optional_json("modules.json")?;
+        let is_pooling =
+            |module: &&Value| module["type"].as_str().is_some_and(|kind| kind.ends_with(".Pooling"));
+        let folder = modules.as_array().and_then(|modules| modules.iter().find(is_pooling)?["path"].as_str());
+        let Some(folder) = folder.filter(|folder| stays_inside(folder)) else { return Ok(false) };
+        let pooling = self.optional_json(&format!("{folder}/config.json"))?;
+        Ok(pooling["pooling_mode_mean_tokens"] == true || pooling["pooling_mode"] == "mean")
     }
 
     pub fn require(&self, name: &str) -> Result<PathBuf> {
@@ -80,24 +110,31 @@ impl Location {
         Ok(shards)
     }
 
-    /// `tokenizer.json`, or else a BERT's `vocab.txt` and, if there is one, its `tokenizer_config.json`.
-    pub fn tokenizer_files(&self) -> Result<Vec<PathBuf>> {
-        if let Some(whole) = self.fetch("tokenizer.json")? {
-            return Ok(vec![whole]);
+    /// `tokenizer.json`, or else a BERT's `vocab.txt`.
+    pub fn tokenizer_file(&self) -> Result<PathBuf> {
+        let whole = match self.held("vocab.txt") {
+            Some(_) => self.optional(Model::TOKENIZER),
+            None => self.fetch(Model::TOKENIZER)?,
+        };
+        match whole {
+            Some(whole) => Ok(whole),
+            None => self.fetch("vocab.txt")?.ok_or_else(|| missing(self, Model::TOKENIZER)),
         }
-        let words = self.fetch("vocab.txt")?.ok_or_else(|| missing(self, "tokenizer.json"))?;
-        let mut files = vec![words];
-        if let Some(config) = self.fetch("tokenizer_config.json")? {
-            files.push(config);
-        }
-        Ok(files)
     }
 
-    /// Every file that training reads.
+    pub fn tokenizer_settings(&self) -> Result<TokenizerSettings> {
+        Ok(TokenizerSettings {
+            config: self.optional_json(TOKENIZER_CONFIG)?,
+            added: self.optional_json("added_tokens.json")?,
+        })
+    }
+
+    /// The files that a folder is known by. Stored digests depend on this list.
     pub fn files(&self) -> Result<Vec<PathBuf>> {
-        let mut files = vec![self.require("config.json")?];
-        files.extend(self.tokenizer_files()?);
-        files.extend(self.weight_files()?);
+        let tokenizer = self.tokenizer_file()?;
+        let config = if tokenizer.ends_with("vocab.txt") { self.optional(TOKENIZER_CONFIG) } else { None };
+        let mut files = vec![self.require("config.json")?, tokenizer];
+        files.extend(config.into_iter().chain(self.weight_files()?));
         Ok(files)
     }
 }

@@ -10,11 +10,16 @@ use toolkit_runtime::model::architecture::Architecture;
 use toolkit_runtime::model::param::{ParamId, ParamKind};
 use toolkit_runtime::model::weights::Weights;
 
-use crate::settings::Settings;
+#[derive(Clone, Copy)]
+pub struct Lora {
+    pub rank: usize,
+    pub first_layer: usize,
+    pub seed: u64,
+}
 
 /// Neither changes what the model computes, until it is trained. The tables' last `twins` rows are taken off.
-pub fn attach(arch: &Architecture, weights: &mut Weights, twins: usize, settings: &Settings) {
-    let mut random = ChaCha8Rng::seed_from_u64(settings.seed);
+pub fn attach(arch: &Architecture, weights: &mut Weights, twins: usize, lora: Option<Lora>) {
+    let mut random = ChaCha8Rng::seed_from_u64(lora.map_or(0, |lora| lora.seed));
     for param in arch.params().into_iter().filter(|param| !param.is_vector()) {
         let [rows, columns] = arch.shape(param);
         if arch.is_table(param) && twins > 0 {
@@ -22,8 +27,9 @@ pub fn attach(arch: &Architecture, weights: &mut Weights, twins: usize, settings
             weights.insert(param, without_twins);
             weights.insert(param.with(ParamKind::Opening), Matrix::zeros((1, columns)));
         }
-        let in_trained_layer = param.layer.is_some_and(|layer| layer >= settings.freeze);
-        if in_trained_layer && let Some(rank) = settings.lora {
+        if let Some(Lora { rank, first_layer, .. }) = lora
+            && param.layer.is_some_and(|layer| layer >= first_layer)
+        {
             let bound = (columns as f32).sqrt().recip();
             let down = Matrix::from_shape_simple_fn((rank, columns), || random.random_range(-bound..bound));
             weights.insert(param.with(ParamKind::LoraDown), down);

@@ -56,6 +56,6 @@ impl<'a> Augmenter<'a> {
             return None;
         }
         let answer = Answer::Fields(Field::of_spans(&text, new_spans));
-        Some(Row { line: row.line.clone(), text, answer })
+        Some(Row::new(row.line.clone(), text, answer))
     }
 }

@@ -17,6 +17,8 @@ use crate::augment::Augmenter;
 use crate::options::ClassWeights;
 use crate::settings::Settings;
 use crate::teacher::{Teacher, nearby_text};
+use crate::training::Training;
+use crate::vocabulary::Fragments;
 
 /// Rows are sorted by length within pools of this many batches. Sorting them all would fill a batch with
 /// one kind of row, since length tells of the answer.
@@ -26,6 +28,7 @@ pub struct Batcher<'a> {
     task: &'a Task,
     rows: &'a [Row],
     settings: &'a Settings,
+    fragments: Option<&'a Fragments>,
     teacher: Option<&'a Teacher>,
     /// For each column of the teacher's logits, the student's class.
     student_classes: Vec<Option<u32>>,
@@ -51,12 +54,8 @@ struct SoftTarget<'a> {
 }
 
 impl<'a> Batcher<'a> {
-    pub fn new(
-        task: &'a Task,
-        rows: &'a [Row],
-        settings: &'a Settings,
-        teacher: Option<&'a Teacher>,
-    ) -> Result<Self> {
+    pub fn new(training: &'a Training, rows: &'a [Row], teacher: Option<&'a Teacher>) -> Result<Self> {
+        let Training { task, ref settings, fragments, .. } = *training;
         let mut student_classes = Vec::new();
         let mut predictions = Vec::new();
         let mut pseudo_labelled = Vec::new();
@@ -68,7 +67,7 @@ impl<'a> Batcher<'a> {
             }
             pseudo_labelled = pseudo_label(teacher, task)?;
         }
-        Ok(Self { task, rows, settings, teacher, student_classes, predictions, pseudo_labelled })
+        Ok(Self { task, rows, settings, fragments, teacher, student_classes, predictions, pseudo_labelled })
     }
 
     pub fn unlabelled_used(&self) -> usize {
@@ -113,10 +112,12 @@ impl<'a> Batcher<'a> {
 
         let prompts = self.prompts(samples.len(), epoch);
         let class_weights = self.class_weights();
-        let examples: Vec<Vec<Example>> = samples
-            .par_iter()
-            .zip(prompts)
-            .map(|(sample, prompt)| self.examples(sample, prompt, &class_weights))
+        let mut coin = self.stream(u64::MAX - epoch as u64);
+        let in_fragments: Vec<bool> =
+            samples.iter().map(|_| coin.random_bool(self.settings.fragments)).collect();
+        let examples: Vec<Vec<Example>> = (&samples, prompts, in_fragments)
+            .into_par_iter()
+            .map(|(sample, prompt, in_fragments)| self.examples(sample, prompt, in_fragments, &class_weights))
             .collect::<Result<_>>()?;
         Ok(self.shuffled_batches(examples, &mut random))
     }
@@ -154,9 +155,14 @@ impl<'a> Batcher<'a> {
         &self,
         sample: &Sample,
         prompt: usize,
+        in_fragments: bool,
         class_weights: &BTreeMap<u32, f32>,
     ) -> Result<Vec<Example>> {
-        let Ok(mut examples) = self.task.examples(&sample.row, prompt) else {
+        let examples = match self.fragments.filter(|_| in_fragments) {
+            Some(fragments) => fragments.examples(&self.task.head, &sample.row),
+            None => self.task.examples(&sample.row, prompt),
+        };
+        let Ok(mut examples) = examples else {
             return self.task.examples(sample.fallback, prompt);
         };
         for example in &mut examples {
@@ -220,7 +226,7 @@ fn pseudo_label(teacher: &Teacher, student: &Task) -> Result<Vec<(Row, Predictio
 }
 
 fn as_row(text: &str, prediction: &Prediction) -> Option<Row> {
-    Some(Row { line: Line::Number(0), text: text.into(), answer: prediction.answer.clone()? })
+    Some(Row::new(Line::Number(0), text.into(), prediction.answer.clone()?))
 }
 
 fn weigh_classes(example: &mut Example, class_weights: &BTreeMap<u32, f32>) {

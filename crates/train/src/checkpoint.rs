@@ -10,14 +10,28 @@ use toolkit_runtime::model::param::ParamId;
 use toolkit_runtime::model::weights::{TensorFile, Weights};
 use toolkit_store::checkpoint::write_tensors;
 
+use crate::finish::Calibration;
 use crate::learner::{Learner, LossScale, Setup, Slot};
+use crate::schedule::Cut;
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct History {
     /// The loss of each step taken.
     pub losses: Vec<f32>,
-    /// The validation score after each epoch.
+    /// The steps that had been taken at the end of each epoch.
+    #[serde(default)]
+    pub epoch_ends: Vec<usize>,
+    /// The validation score after each epoch, for as long as those rows are held out.
     pub scores: Vec<f64>,
+    /// Where the schedule was shortened.
+    #[serde(default)]
+    pub cuts: Vec<Cut>,
+    /// From just before the validation rows joined training, if they did.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub calibration: Option<Calibration>,
+    /// The seconds of a time budget that are gone.
+    #[serde(rename = "spent_seconds", default)]
+    pub spent: f64,
     /// The seconds that each epoch took, validation included. A resumed one counts only its last part.
     pub seconds: Vec<f64>,
     /// After the last step, in f16.
@@ -29,6 +43,23 @@ impl History {
     /// Counts from 1. Of equal epochs the later wins, having had more training.
     pub fn best_epoch(&self) -> Option<usize> {
         (1..).zip(&self.scores).max_by(|(_, a), (_, b)| a.total_cmp(b)).map(|(epoch, _)| epoch)
+    }
+
+    pub fn last_epoch(&self) -> Option<usize> {
+        Some(self.epoch_ends.len()).filter(|count| *count > 0)
+    }
+
+    /// A model that has nothing right yet has not begun to learn, and so has not stopped.
+    pub fn epochs_without_gain(&self) -> usize {
+        let best = self.scores.iter().copied().fold(0.0, f64::max);
+        let since_best = self.scores.iter().skip_while(|score| **score < best).skip(1);
+        if best > 0.0 { since_best.count() } else { 0 }
+    }
+
+    /// What the last epoch added to the best score before it.
+    pub fn last_gain(&self) -> Option<f64> {
+        let (last, earlier) = self.scores.split_last()?;
+        Some(last - earlier.iter().copied().reduce(f64::max)?)
     }
 }
 
@@ -89,7 +120,8 @@ impl State {
         for slot in Slot::ALL {
             sets.push((slot, self.read_set(&file, &slot.to_string())?));
         }
-        let best = if history.scores.is_empty() { Weights::new() } else { self.read_set(&file, "best")? };
+        let has_best = file.names().iter().any(|name| name.starts_with("best/"));
+        let best = if has_best { self.read_set(&file, "best")? } else { Weights::new() };
 
         for (slot, set) in sets {
             for (param, matrix) in set {

@@ -105,3 +105,13 @@ pub fn bias_corrections(step: usize) -> (f64, f64) {
     let steps = (step + 1) as f64;
     (1.0 - BETA1.powf(steps), (1.0 - BETA2.powf(steps)).sqrt().recip())
 }
+
+/// glibc hands large blocks back to the kernel when they are freed, and every step would fault them in again.
+pub fn keep_freed_memory() {
+    #[cfg(all(target_os = "linux", target_env = "gnu"))]
+    // SAFETY: mallopt takes no pointers, and holds the allocator's lock while it changes a setting.
+    unsafe {
+        libc::mallopt(libc::M_MMAP_MAX, 0);
+        libc::mallopt(libc::M_TRIM_THRESHOLD, i32::MAX);
+    }
+}

@@ -5,19 +5,26 @@ use std::collections::BTreeMap;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use strum::Display;
-use toolkit_runtime::choices::PromptFormat;
+use toolkit_runtime::choices::PromptChoice;
 use toolkit_runtime::head::HeadKind;
+use toolkit_runtime::head::interface::Reading;
 
 /// The keys of a model's table that decide what is trained. What is absent follows from the base.
-#[derive(Clone, Serialize)]
+#[derive(Clone, Default, Serialize)]
 pub struct ModelOptions {
     pub head: Option<HeadKind>,
+    pub pooling: Option<PoolingChoice>,
+    /// Whether the result must give the same logits in Transformers' own classifier, as a `safetensors` export must.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub for_transformers: bool,
     /// New names for a trained checkpoint's labels.
     pub labels: BTreeMap<String, String>,
-    pub formats: Vec<PromptFormat>,
+    pub formats: Vec<PromptChoice>,
     pub vocabulary: Option<Vocabulary>,
     pub vocabulary_budget: Option<usize>,
-    pub max_length: usize,
+    pub languages: Option<Vec<String>>,
+    #[serde(flatten)]
+    pub reading: Reading,
     /// Whether half of the base's MLP neurons are pruned.
     pub halved: bool,
     pub train: TrainSettings,
@@ -49,6 +56,12 @@ pub fn bad_setting(keys: &[&str], message: impl Into<String>, help: impl Into<St
 #[serde(default, deny_unknown_fields)]
 pub struct TrainSettings {
     pub epochs: Option<usize>,
+    /// The most steps, which may end training within an epoch.
+    pub steps: Option<usize>,
+    /// A time budget. The length, the depth and the epochs are chosen to fit it.
+    pub minutes: Option<f64>,
+    /// Training stops early after this many epochs in which validation has not improved. At 0 it never does.
+    pub patience: Option<usize>,
     pub learning_rate: Option<f64>,
     /// The token table's learning rate, as a share of `learning_rate`.
     pub embedding_rate: Option<f64>,
@@ -65,6 +78,8 @@ pub struct TrainSettings {
     pub class_weights: Option<ClassWeights>,
     /// Chance that a copied value is exchanged for another in a training row.
     pub swap_values: Option<f64>,
+    /// Chance that a row's rare words are cut into the fragments that unseen words take in a trimmed vocabulary.
+    pub fragments: Option<f64>,
     /// How many of the first layers are left as they are.
     pub freeze: usize,
     /// The rank of the adapters that are trained in place of the layers.
@@ -82,6 +97,9 @@ impl Default for TrainSettings {
     fn default() -> Self {
         Self {
             epochs: None,
+            steps: None,
+            minutes: None,
+            patience: None,
             learning_rate: None,
             embedding_rate: None,
             batch_size: None,
@@ -93,6 +111,7 @@ impl Default for TrainSettings {
             label_smoothing: None,
             class_weights: None,
             swap_values: None,
+            fragments: None,
             freeze: 0,
             lora: None,
             seed: 0,
@@ -109,6 +128,15 @@ impl Default for TrainSettings {
 pub enum Vocabulary {
     Trim,
     Full,
+}
+
+/// Which of an encoder's states a new label head reads.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum PoolingChoice {
+    /// The first token's.
+    First,
+    Mean,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema, Display)]

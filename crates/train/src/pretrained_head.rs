@@ -6,12 +6,13 @@ use anyhow::Result;
 use toolkit_runtime::columns::Kind;
 use toolkit_runtime::error::suggest;
 use toolkit_runtime::head::{Head, HeadKind};
-use toolkit_runtime::model::architecture::Architecture;
+use toolkit_runtime::model::architecture::{Architecture, Pooling};
 use toolkit_runtime::model::output::{Output, Reads};
 use toolkit_runtime::schema::Schema;
 use toolkit_runtime::text::tags::Tag;
 
-use crate::options::{ModelOptions, bad_setting};
+use crate::base::Base;
+use crate::options::{ModelOptions, PoolingChoice, bad_setting};
 
 /// A decoder generates, unless it comes with another head. An encoder cannot.
 pub fn head_kind(options: &ModelOptions, base: &Architecture, schema: &Schema) -> Result<HeadKind> {
@@ -70,6 +71,41 @@ pub fn output(
     }
     head.adopt_classes(&theirs.classes);
     Ok(theirs.clone())
+}
+
+/// How a label head pools. A new one on an encoder does as the base was pretrained to, but a pair is compared at its
+/// first token.
+pub fn pooling(
+    options: &ModelOptions,
+    base: &Base,
+    output: &Output,
+    reads_pairs: bool,
+    has_parent: bool,
+) -> Result<Pooling> {
+    let arch = &base.architecture;
+    let is_open = output.reads == Reads::Pooled && !arch.family.decoder && *output != arch.output;
+    let transformers_can_mean = arch.family.model_type == "modernbert";
+    let may_mean = transformers_can_mean || !options.for_transformers;
+    let pooling = match options.pooling {
+        Some(_) if !is_open && has_parent => arch.pooling,
+        Some(_) if !is_open => {
+            return Err(bad_setting(
+                &["pooling"],
+                "only a new label head on an encoder has this setting",
+                "remove it",
+            ));
+        }
+        Some(PoolingChoice::First) => Pooling::First,
+        Some(PoolingChoice::Mean) => Pooling::Mean,
+        None if is_open && may_mean && !reads_pairs && base.pools_mean()? => Pooling::Mean,
+        None => arch.pooling,
+    };
+    if pooling == Pooling::Mean && output.reads == Reads::Pooled && !may_mean {
+        let message = format!("Transformers' {} classifier cannot pool the mean", arch.family.model_type);
+        let help = "take `safetensors` out of `exports`, or train with pooling = \"first\"";
+        return Err(bad_setting(&["exports"], message, help));
+    }
+    Ok(pooling)
 }
 
 struct Renamer<'a> {

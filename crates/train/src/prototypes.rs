@@ -13,6 +13,7 @@ use toolkit_runtime::model::output::{Loss, Reads};
 use toolkit_runtime::model::param::{Module, ParamKind};
 use toolkit_runtime::model::weights::Weights;
 use toolkit_runtime::row::Row;
+use toolkit_runtime::score::calibration::softmax;
 use toolkit_runtime::task::Task;
 
 use crate::device::TrainDevice;
@@ -21,6 +22,8 @@ use crate::model::layout::{Layout, Sequence};
 use crate::objective::scored_positions;
 
 const ROWS_A_LABEL: usize = 16;
+/// Of all labels together, where there are few.
+const FEWEST_ROWS: usize = 160;
 const PASS_TOKENS: usize = 2048;
 /// The logit of a feature that points straight along a class's row.
 const SHARPNESS: f32 = 8.0;
@@ -33,11 +36,14 @@ pub fn fill_head(
     device: &TrainDevice,
 ) -> Result<Weights> {
     let model = device.load(arch, weights.clone());
+    let picks_one = arch.output.reads == Reads::Pooled && arch.output.loss == Loss::Softmax;
+    let each = if picks_one { ROWS_A_LABEL.max(FEWEST_ROWS / arch.classes()) } else { ROWS_A_LABEL };
     let examples: Vec<Example> =
-        sample(rows).into_iter().flat_map(|row| task.examples(row, 0).unwrap_or_default()).collect();
+        sample(rows, each).into_iter().flat_map(|row| task.examples(row, 0).unwrap_or_default()).collect();
     let features = features(model.as_ref(), arch, &examples)?;
     let targets = features.nrows();
-    let head = prototypes(arch, &examples, features);
+    let trust = if picks_one { trust(arch, &examples, &features) } else { 1.0 };
+    let head = prototypes(arch, &examples, features) * trust;
 
     weights.insert(Module::Head.param(), head);
     // Most tags are `O` and most of several labels are absent, which the bias can say from the start.
@@ -45,6 +51,38 @@ pub fn fill_head(
     if is_skewed && let Some(bias) = weights.get_mut(&Module::Head.param().with(ParamKind::Bias)) {
         for (bias, count) in bias.iter_mut().zip(smoothed_counts(arch, &examples)) {
             *bias = (count / (targets + 1) as f32).ln();
+        }
+    }
+    Ok(weights)
+}
+
+/// As [`fill_head`], for the `new` classes of a trained head. Their rows get the length that the others have.
+pub fn fill_classes(
+    task: &Task,
+    rows: &[Row],
+    arch: &Architecture,
+    mut weights: Weights,
+    new: &[usize],
+    device: &TrainDevice,
+) -> Result<Weights> {
+    let old: Vec<usize> = (0..arch.classes()).filter(|class| !new.contains(class)).collect();
+    let mut filled = fill_head(task, rows, arch, weights.clone(), device)?;
+    let param = Module::Head.param();
+    let (Some(head), Some(fresh)) = (weights.get_mut(&param), filled.get_mut(&param)) else {
+        return Ok(filled);
+    };
+    if old.is_empty() {
+        return Ok(filled);
+    }
+    let length = (head.select(Axis(0), &old).pow2().sum() / old.len() as f32).sqrt();
+    for &class in new {
+        let row = fresh.row(class);
+        head.row_mut(class).assign(&(&row * (length / row.dot(&row).sqrt().max(1e-6))));
+    }
+    if let Some(bias) = weights.get_mut(&param.with(ParamKind::Bias)) {
+        let least = old.iter().map(|class| bias[(0, *class)]).fold(f32::MAX, f32::min);
+        for &class in new {
+            bias[(0, class)] = least;
         }
     }
     Ok(weights)
@@ -92,6 +130,27 @@ fn prototypes(arch: &Architecture, examples: &[Example], mut features: Matrix) -
     head
 }
 
+/// What the head is scaled by: the factor at which prototypes from one half of the examples best predict the other.
+/// Where the base cannot tell the classes apart yet, a head that is sure of itself would be wrong, and the quickest
+/// way for training to mend that is to give every text the same features.
+fn trust(arch: &Architecture, examples: &[Example], features: &Matrix) -> f32 {
+    let mut order: Vec<usize> = (0..examples.len()).collect();
+    let class = |example: usize| examples[example].targets[0].classes[0].0 as usize;
+    order.sort_by_key(|example| class(*example));
+    let halves: [Vec<usize>; 2] = [0, 1].map(|half| order.iter().copied().skip(half).step_by(2).collect());
+    let mut scored = Vec::new();
+    for (known, new) in [(&halves[0], &halves[1]), (&halves[1], &halves[0])] {
+        let own: Vec<Example> = known.iter().map(|example| examples[*example].clone()).collect();
+        let head = prototypes(arch, &own, features.select(Axis(0), known));
+        scored
+            .extend(new.iter().map(|example| (class(*example), head.dot(&features.row(*example)).to_vec())));
+    }
+    let loss = |factor: f32| -> f64 {
+        scored.iter().map(|(class, logits)| -softmax(logits, f64::from(factor).recip())[*class].ln()).sum()
+    };
+    [1.0, 0.5, 0.25, 0.1, 0.03].into_iter().min_by(|a, b| loss(*a).total_cmp(&loss(*b))).unwrap_or(1.0)
+}
+
 /// How often each class is a target, plus a half, so that an unseen class has a logarithm.
 fn smoothed_counts(arch: &Architecture, examples: &[Example]) -> Vec<f32> {
     let mut counts = vec![0.5; arch.classes()];
@@ -104,7 +163,7 @@ fn smoothed_counts(arch: &Architecture, examples: &[Example]) -> Vec<f32> {
 }
 
 /// Some rows of every label, in an order that owes nothing to the file's.
-fn sample(rows: &[Row]) -> Vec<&Row> {
+fn sample(rows: &[Row], each: usize) -> Vec<&Row> {
     let mut shuffled: Vec<&Row> = rows.iter().collect();
     shuffled.sort_by_cached_key(|row| Digest::of(&row.text));
     let mut sample = Vec::new();
@@ -114,7 +173,7 @@ fn sample(rows: &[Row]) -> Vec<&Row> {
         if names.is_empty() {
             names.push("");
         }
-        if names.iter().any(|name| taken.get(name).is_none_or(|count| *count < ROWS_A_LABEL)) {
+        if names.iter().any(|name| taken.get(name).is_none_or(|count| *count < each)) {
             for name in names {
                 *taken.entry(name).or_default() += 1;
             }

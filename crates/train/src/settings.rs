@@ -1,16 +1,28 @@
 //! The recipe's training settings, with what it leaves open filled in from the data and the model.
 
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
 use serde::Serialize;
-use toolkit_runtime::model::architecture::Architecture;
+use toolkit_runtime::model::architecture::{Architecture, Pooling};
 use toolkit_runtime::model::output::{Loss, Reads};
 use toolkit_runtime::model::param::{Module, ParamId, ParamKind};
+use toolkit_runtime::model::weights::Weights;
 use toolkit_runtime::schema::Schema;
 
+use crate::adapters::{self, Lora};
+use crate::device::StepLimits;
+use crate::learner::{Rates, Setup};
+use crate::model::dropout;
+use crate::objective::Objective;
 use crate::options::{ClassWeights, TrainSettings};
+use crate::schedule::Schedule;
 
 #[derive(Clone, Serialize)]
 pub struct Settings {
     pub epochs: usize,
+    pub steps: Option<usize>,
+    pub patience: usize,
     pub learning_rate: f64,
     pub embedding_rate: f64,
     pub batch_size: usize,
@@ -22,6 +34,7 @@ pub struct Settings {
     pub label_smoothing: f64,
     pub class_weights: Option<ClassWeights>,
     pub swap_values: f64,
+    pub fragments: f64,
     pub freeze: usize,
     pub lora: Option<usize>,
     pub seed: u64,
@@ -30,15 +43,25 @@ pub struct Settings {
 }
 
 impl Settings {
-    pub fn new(given: &TrainSettings, arch: &Architecture, schema: &Schema, rows: usize) -> Self {
+    /// `tokens` is the mean length of the rows.
+    pub fn new(
+        given: &TrainSettings,
+        arch: &Architecture,
+        schema: &Schema,
+        rows: usize,
+        tokens: usize,
+    ) -> Self {
         let generates = arch.output.generates();
         let picks_one_label = arch.output.reads == Reads::Pooled && arch.output.loss == Loss::Softmax;
         let batch_size = given.batch_size.unwrap_or_else(|| default_batch_size(arch, rows));
         let steps_per_epoch = rows.div_ceil(batch_size).max(1);
-        let epochs = default_steps(arch, schema).div_ceil(steps_per_epoch).clamp(3, 20);
-        let learning_rate = default_learning_rate(given, arch, schema, batch_size);
+        let usual_epochs = default_steps(arch, schema, tokens).div_ceil(steps_per_epoch).clamp(3, 20);
+        let epochs = given.epochs.unwrap_or(usual_epochs);
+        let learning_rate = default_learning_rate(given, arch, schema, batch_size, rows);
         Self {
-            epochs: given.epochs.unwrap_or(epochs),
+            epochs,
+            steps: given.steps,
+            patience: given.patience.unwrap_or((epochs / 5).max(3)),
             learning_rate: given.learning_rate.unwrap_or(learning_rate),
             embedding_rate: given
                 .embedding_rate
@@ -52,6 +75,7 @@ impl Settings {
             label_smoothing: given.label_smoothing.unwrap_or(if picks_one_label { 0.1 } else { 0.0 }),
             class_weights: given.class_weights.clone(),
             swap_values: given.swap_values.unwrap_or(if generates { 0.6 } else { 0.2 }),
+            fragments: given.fragments.unwrap_or(if generates { 0.0 } else { 0.3 }),
             freeze: given.freeze,
             lora: given.lora,
             seed: given.seed,
@@ -76,15 +100,40 @@ impl Settings {
         }
     }
 
-    /// A straight rise over the warm-up, then a straight fall. No step has a rate of zero.
-    pub fn rate_at(&self, step: usize, steps: usize) -> f64 {
-        let warmup = (self.warmup * steps as f64).ceil() as usize;
-        let share = if step < warmup {
-            (step + 1) as f64 / warmup as f64
-        } else {
-            (steps - step) as f64 / (steps - warmup) as f64
+    pub fn schedule(&self, steps: usize) -> Schedule<'static> {
+        Schedule { peak_rate: self.learning_rate, warmup: self.warmup, steps, cuts: &[] }
+    }
+
+    pub fn adapters(&self) -> Option<Lora> {
+        self.lora.map(|rank| Lora { rank, first_layer: self.freeze, seed: self.seed })
+    }
+
+    /// What a learner starts from, but for any class weights. `opened` gives each twin token's word.
+    pub fn setup(
+        &self,
+        arch: &Architecture,
+        mut weights: Weights,
+        opened: Arc<[usize]>,
+        limits: StepLimits,
+    ) -> Setup {
+        adapters::attach(arch, &mut weights, opened.len(), self.adapters());
+        let rates = |param: &ParamId| {
+            let weight_decay = if param.is_vector() { 0.0 } else { self.weight_decay };
+            (*param, Rates { share: self.share(arch, *param), weight_decay })
         };
-        self.learning_rate * share
+        Setup {
+            architecture: arch.clone(),
+            trained: weights.keys().map(rates).filter(|(_, rates)| rates.share > 0.0).collect(),
+            weights,
+            opened,
+            objective: Objective {
+                smoothing: self.label_smoothing as f32,
+                class_weights: BTreeMap::new(),
+                pass_tokens: limits.pass_tokens,
+            },
+            masks: (self.dropout > 0.0).then(|| dropout::masks(self.dropout, arch.hidden_size, self.seed)),
+            clip: self.clip,
+        }
     }
 }
 
@@ -98,12 +147,15 @@ fn default_batch_size(arch: &Architecture, rows: usize) -> usize {
     ((rows / 256 + 1).next_power_of_two() / 2).clamp(smallest, 32)
 }
 
-fn default_steps(arch: &Architecture, schema: &Schema) -> usize {
+fn default_steps(arch: &Architecture, schema: &Schema, tokens: usize) -> usize {
     if generates_fields(arch, schema) {
         // Each field has to be found and copied in a way of its own, and a cut decoder learns that slowly.
         (100 * schema.names().len()).max(1000)
     } else if arch.output.generates() {
         1000
+    } else if arch.output.reads == Reads::Pooled {
+        // A long text is soon learnt by heart, from words that stand in no other.
+        1400 * 48 / tokens.max(48)
     } else {
         1400
     }
@@ -116,6 +168,7 @@ fn default_learning_rate(
     arch: &Architecture,
     schema: &Schema,
     batch_size: usize,
+    rows: usize,
 ) -> f64 {
     let width = arch.hidden_size as f64;
     let depth = arch.layers.len() as f64;
@@ -126,7 +179,10 @@ fn default_learning_rate(
         3e-4 * (384.0 / width).powi(2) * (6.0 / depth).sqrt()
     };
     let for_lora = if given.lora.is_some() { 5.0 } else { 1.0 };
-    let rate = (for_model * (batch_size as f64 / 32.0).sqrt() * for_lora).min(1e-3);
+    // A sentence encoder groups texts well from the start. Large steps on few rows undo that, and learn their noise.
+    let is_sentence_encoder = arch.output.reads == Reads::Pooled && arch.pooling == Pooling::Mean;
+    let for_rows = if is_sentence_encoder { (rows as f64 / 6000.0).clamp(0.2, 1.0) } else { 1.0 };
+    let rate = (for_model * (batch_size as f64 / 32.0).sqrt() * for_lora * for_rows).min(1e-3);
     (rate * 1e6).round().max(1.0) / 1e6
 }
 
@@ -162,15 +218,26 @@ mod tests {
     }
 
     #[test]
-    fn the_rate_rises_and_then_falls_and_few_rows_get_more_epochs() {
-        let arch = Model::sample("llama", Output::next_token(), true).architecture;
-        let given = TrainSettings { learning_rate: Some(4.0), warmup: 0.3, ..TrainSettings::default() };
+    fn few_rows_get_more_epochs_and_long_texts_fewer() {
+        let arch = Model::sample("bert", Output::pooled(labels(), Loss::Softmax), false).architecture;
         let schema = Schema::Label { labels: labels() };
-        let few = Settings::new(&given, &arch, &schema, 500);
-        let many = Settings::new(&given, &arch, &schema, 15_000);
-        let rates: Vec<f64> = (0..6).map(|step| few.rate_at(step, 6)).collect();
-        assert_eq!(rates, [2.0, 4.0, 4.0, 3.0, 2.0, 1.0]);
-        assert!(few.epochs > 3 * many.epochs);
+        let epochs =
+            |rows, tokens| Settings::new(&TrainSettings::default(), &arch, &schema, rows, tokens).epochs;
+        assert_eq!([epochs(1500, 12), epochs(15_000, 12), epochs(1500, 250)], [15, 3, 3]);
+    }
+
+    #[test]
+    fn a_sentence_encoder_takes_smaller_steps_on_few_rows() {
+        let mut arch = Model::sample("bert", Output::pooled(labels(), Loss::Softmax), false).architecture;
+        arch.hidden_size = 384;
+        let schema = Schema::Label { labels: labels() };
+        let given = TrainSettings { batch_size: Some(32), ..TrainSettings::default() };
+        let rate = |arch: &Architecture, rows| Settings::new(&given, arch, &schema, rows, 12).learning_rate;
+        arch.pooling = Pooling::First;
+        let whole = rate(&arch, 300);
+        arch.pooling = Pooling::Mean;
+        let shares = [300, 3000, 30_000].map(|rows| (100.0 * rate(&arch, rows) / whole).round());
+        assert_eq!(shares, [20.0, 50.0, 100.0]);
     }
 
     #[test]
@@ -178,7 +245,7 @@ mod tests {
         let smoothing = |output: Output| {
             let arch = Model::sample("llama", output, true).architecture;
             let schema = Schema::Label { labels: labels() };
-            Settings::new(&TrainSettings::default(), &arch, &schema, 500).label_smoothing
+            Settings::new(&TrainSettings::default(), &arch, &schema, 500, 12).label_smoothing
         };
         assert_eq!(smoothing(Output::pooled(labels(), Loss::Softmax)), 0.1);
         assert_eq!(smoothing(Output::pooled(labels(), Loss::Sigmoid)), 0.0);

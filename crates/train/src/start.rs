@@ -18,17 +18,19 @@ use toolkit_runtime::task::Task;
 use toolkit_runtime::text::pieces::PAIR;
 use toolkit_runtime::text::tokenizer::Tokenizer;
 use toolkit_runtime::text::vocab::TURN_END;
-use toolkit_store::location::Location;
+use toolkit_store::log;
 
 use crate::base::Base;
 use crate::device::TrainDevice;
-use crate::fine_tune::Training;
 use crate::options::{ClassWeights, ModelOptions, Vocabulary, bad_setting};
+use crate::plan::Plan;
 use crate::prune::prune_mlps;
 use crate::settings::Settings;
+use crate::training::{Clock, Training};
+use crate::vocabulary::{Fragments, Trimming};
 use crate::{pretrained_head, prototypes};
 
-/// About how many tokens of the training rows decide which neurons are pruned.
+/// About how many tokens of the training rows decide which neurons are pruned, and show how long the rows are.
 const SAMPLE_TOKENS: usize = 8192;
 
 pub struct Start {
@@ -40,58 +42,119 @@ pub struct Start {
     pub opened: Arc<[usize]>,
     pub rows: Vec<Row>,
     pub set_aside: Vec<SetAside>,
-    /// Whether the base is a model that a search has trained.
+    /// Whether the base is a model that was trained here: by a search, or for an earlier version.
     pub has_parent: bool,
-}
-
-/// Common tokens kept beside those of the training rows. An encoder's worth lies in the words that it knows.
-pub fn default_budget(reads: Reads) -> usize {
-    if reads == Reads::NextToken { 2000 } else { 12_000 }
+    fragments: Option<Fragments>,
 }
 
 impl Start {
-    /// In a search, `location` holds a trained model, and `parent` is its head.
-    pub fn new(
-        location: &Location,
-        mut rows: Vec<Row>,
+    /// `parent` is the head of a base that was trained here.
+    pub fn new(base: Base, rows: Vec<Row>, options: &ModelOptions, parent: Option<&Head>) -> Result<Self> {
+        Self::build(base, rows, options, parent, true)
+    }
+
+    /// One that is good only for its sizes. It needs none of the base's weights.
+    pub fn outline(
+        base: Base,
+        rows: Vec<Row>,
         options: &ModelOptions,
         parent: Option<&Head>,
     ) -> Result<Self> {
-        let mut base = Base::open(location)?;
+        Self::build(base, rows, options, parent, false)
+    }
+
+    fn build(
+        mut base: Base,
+        mut rows: Vec<Row>,
+        options: &ModelOptions,
+        parent: Option<&Head>,
+        reads_weights: bool,
+    ) -> Result<Self> {
         let trains = options.trains();
         let has_parent = parent.is_some();
-        let schema = Schema::learn(&rows);
-        let kind = pretrained_head::head_kind(options, &base.architecture, &schema)?;
-        let head_options =
-            HeadOptions { schema, rows: &rows, formats: &options.formats, max_length: options.max_length };
-        let mut head = Head::new(kind, head_options);
+        let mut head = new_head(&base, &rows, options, parent)?;
+        base.extend_head(&head.output());
         let output = pretrained_head::output(options, has_parent, &mut base.architecture, &mut head)?;
-        if let Some(parent) = parent
-            && !trains
-        {
-            head.inherit(&**parent);
-        }
         check_settings(options, &head, &base.architecture)?;
 
         let has_own_head = !output.generates() && output == base.architecture.output;
         let needs_examples = trains || !has_own_head;
-        frame(&mut base, output.reads, has_own_head).with_context(|| location.clone())?;
+        frame(&mut base, output.reads, has_own_head).with_context(|| base.name.clone())?;
+        if reads_weights && output.generates() && base.untie_distinct_head()? {
+            log::warn(format_args!(
+                "{}: its config ties the head to the token table, but it has its own, which is kept",
+                base.name
+            ));
+        }
         let mut opened = Vec::new();
-        if options.vocabulary.map_or(needs_examples, |chosen| chosen == Vocabulary::Trim) {
-            let used = head.tokens_in_use(&Tokenizer::new(&base.vocab)?, &rows)?;
-            base.vocab.trim(used, options.vocabulary_budget.unwrap_or(default_budget(output.reads)));
-            if output.generates() && trains {
-                opened = base.vocab.add_answer_tokens(head.schema())?;
+        let mut fragments = None;
+        let trims = options.vocabulary.map_or(needs_examples, |chosen| chosen == Vocabulary::Trim);
+        // A staged model keeps the tokens that it has learnt.
+        if trims && (!base.is_staged() || options.vocabulary_budget.is_some()) {
+            if !output.generates() {
+                head.fit_lengths(&Tokenizer::new(&base.vocab)?, &rows, base.architecture.positions)?;
             }
+            fragments =
+                Trimming { head: &head, rows: &rows, options, has_parent, reads_weights }.apply(&mut base)?;
+        }
+        if trims && output.generates() && trains {
+            opened = base.vocab.add_answer_tokens(head.schema())?;
         }
         let tokenizer = Tokenizer::new(&base.vocab)?;
         let reads_pairs = !base.vocab.between().is_empty() && rows.iter().any(|row| row.text.contains(PAIR));
+        base.architecture.pooling =
+            pretrained_head::pooling(options, &base, &output, reads_pairs, has_parent)?;
         base.architecture.pair_separator = tokenizer.after.filter(|_| reads_pairs);
         head.fit_lengths(&tokenizer, &rows, base.architecture.positions)?;
         let task = Task::new(head, tokenizer)?;
         let set_aside = if needs_examples { set_aside_misfits(&task, &mut rows)? } else { Vec::new() };
         let options = options.clone();
-        Ok(Self { options, base, output, task, opened: opened.into(), rows, set_aside, has_parent })
+        Ok(Self {
+            options,
+            base,
+            output,
+            task,
+            opened: opened.into(),
+            rows,
+            set_aside,
+            has_parent,
+            fragments,
+        })
+    }
+
+    /// Takes on the length and the epochs that fit a time budget.
+    pub fn follow(&mut self, plan: &Plan) -> Result<()> {
+        let Task { head, tokenizer, .. } = &mut self.task;
+        if plan.max_length < head.lengths().max_length {
+            head.fit_lengths(tokenizer, &self.rows, plan.max_length + tokenizer.framed(&[]).len())?;
+        }
+        self.options.train.epochs = Some(plan.epochs);
+        self.options.train.steps = plan.steps;
+        self.options.train.freeze = self.options.train.freeze.min(plan.layers);
+        Ok(())
+    }
+
+    /// Those of some further rows that can be trained on. The others are set aside.
+    pub fn fitting(&mut self, mut rows: Vec<Row>) -> Vec<Row> {
+        self.set_aside.extend(misfits(&self.task, &mut rows));
+        rows
+    }
+
+    /// The base's, cut to `layers`.
+    pub fn architecture(&self, layers: &[usize]) -> Architecture {
+        let mut architecture = self.base.cut(layers, &self.output);
+        if self.options.halved {
+            // Quantized blocks hold 32 values of a row.
+            let half = (architecture.intermediate_size / 2).next_multiple_of(32);
+            architecture.intermediate_size = architecture.intermediate_size.min(half);
+        }
+        architecture
+    }
+
+    pub fn settings(&self, architecture: &Architecture) -> Settings {
+        let sample = self.sample();
+        let tokens = sample.iter().map(Vec::len).sum::<usize>() / sample.len().max(1);
+        Settings::new(&self.options.train, architecture, self.task.head.schema(), self.rows.len(), tokens)
     }
 
     /// Fails if the base lacks a tensor of these layers, or holds a damaged one.
@@ -109,27 +172,20 @@ impl Start {
         validation: &'a [Row],
         device: &'a TrainDevice,
     ) -> Training<'a> {
-        let mut architecture = self.base.cut(layers, &self.output);
-        if self.options.halved {
-            // Quantized blocks hold 32 values of a row.
-            let half = (architecture.intermediate_size / 2).next_multiple_of(32);
-            architecture.intermediate_size = architecture.intermediate_size.min(half);
-        }
+        let architecture = self.architecture(layers);
         let layers = layers.to_vec();
         Training {
             name,
             task: &self.task,
             train: &self.rows,
             validation,
-            settings: Settings::new(
-                &self.options.train,
-                &architecture,
-                self.task.head.schema(),
-                self.rows.len(),
-            ),
+            spare: &[],
+            settings: self.settings(&architecture),
+            clock: Clock::Unlimited,
             device,
             architecture,
             opened: self.opened.clone(),
+            fragments: self.fragments.as_ref(),
             start: Box::new(move |arch| self.weights(arch, &layers, device)),
         }
     }
@@ -150,6 +206,16 @@ impl Start {
         }
         if !self.output.generates() && self.output != base.output {
             return prototypes::fill_head(&self.task, &self.rows, arch, weights, device);
+        }
+        if !self.base.new_classes.is_empty() {
+            return prototypes::fill_classes(
+                &self.task,
+                &self.rows,
+                arch,
+                weights,
+                &self.base.new_classes,
+                device,
+            );
         }
         if is_cut_decoder {
             // It is sure of itself and wrong. Left so, its first steps flatten what the layers know.
@@ -177,8 +243,28 @@ impl Start {
     }
 }
 
-/// Takes out the rows that cannot be trained on, and fails if that leaves too few.
-fn set_aside_misfits(task: &Task, rows: &mut Vec<Row>) -> Result<Vec<SetAside>> {
+/// A staged model's labels or fields stay, though the rows may lack them.
+fn new_head(base: &Base, rows: &[Row], options: &ModelOptions, parent: Option<&Head>) -> Result<Head> {
+    let trains = options.trains();
+    let mut schema = Schema::learn(rows);
+    let mut reading = options.reading.clone();
+    if let Some(parent) = parent {
+        schema.include(parent.schema());
+        if !trains {
+            reading.max_length.get_or_insert(parent.lengths().max_length);
+        }
+    }
+    let kind = pretrained_head::head_kind(options, &base.architecture, &schema)?;
+    let mut head =
+        Head::new(kind, HeadOptions { schema, rows, formats: &options.formats, reading: &reading, trains });
+    if let Some(parent) = parent.filter(|_| !trains || base.is_staged()) {
+        head.inherit(&**parent);
+    }
+    Ok(head)
+}
+
+/// Takes out the rows that cannot be trained on.
+fn misfits(task: &Task, rows: &mut Vec<Row>) -> Vec<SetAside> {
     let mut set_aside = Vec::new();
     for row in std::mem::take(rows) {
         match (0..task.head.formats()).find_map(|prompt| task.examples(&row, prompt).err()) {
@@ -186,6 +272,12 @@ fn set_aside_misfits(task: &Task, rows: &mut Vec<Row>) -> Result<Vec<SetAside>> 
             None => rows.push(row),
         }
     }
+    set_aside
+}
+
+/// Fails if too few rows are left.
+fn set_aside_misfits(task: &Task, rows: &mut Vec<Row>) -> Result<Vec<SetAside>> {
+    let set_aside = misfits(task, rows);
     let tags = task.head.kind().reads() == Reads::EachToken;
     let too_few = rows.is_empty() || (tags && set_aside.len() > rows.len());
     if too_few && let Some(SetAside { line, reason }) = set_aside.first() {
@@ -224,6 +316,13 @@ fn check_settings(options: &ModelOptions, head: &Head, base: &Architecture) -> R
         let help = "set head = \"label\", or remove them";
         return Err(bad_setting(&["train", "class_weights"], "only a label head has class weights", help));
     }
+    let reading = &options.reading;
+    for (key, is_set) in [("clean", reading.clean.is_some()), ("long_texts", reading.long_texts.is_some())] {
+        if is_set && head.kind().reads() != Reads::Pooled {
+            let message = format!("only a label head has this setting, and this is a {} head", head.kind());
+            return Err(bad_setting(&[key], message, "set head = \"label\", or remove it"));
+        }
+    }
     if train.freeze > base.layers.len() {
         let message = format!("the base has only {} layers", base.layers.len());
         return Err(bad_setting(&["train", "freeze"], message, "freeze fewer"));
@@ -242,6 +341,9 @@ fn check_settings(options: &ModelOptions, head: &Head, base: &Architecture) -> R
 fn frame(base: &mut Base, reads: Reads, has_own_head: bool) -> Result<()> {
     let [bos, eos, pad] = ["bos_token_id", "eos_token_id", "pad_token_id"].map(|key| base.token_id(key));
     let vocab = &mut base.vocab;
+    if !has_own_head {
+        vocab.stop_composing();
+    }
     if has_own_head || !base.architecture.family.decoder {
         let named = vocab.tokens.iter().find(|token| pad.is_some_and(|pad| token.sources == [pad]));
         vocab.padding = vocab.padding.take().or(named.map(|token| token.text.clone()));

@@ -1,6 +1,7 @@
 //! The keys of a GGUF header. llama.cpp has a silent default for most of these, so all are written.
 
 use anyhow::Result;
+use toolkit_runtime::head::Head;
 use toolkit_runtime::kernels::norm::NormKind;
 use toolkit_runtime::model::architecture::Architecture;
 use toolkit_runtime::model::trained::Model;
@@ -11,18 +12,18 @@ use super::header::{Keys, Meta};
 use super::storage::Storage;
 use super::tokenizer;
 
-pub fn all(model: &Model, name: &str, context: usize, storage: Storage) -> Result<Vec<(String, Meta)>> {
+pub fn all(model: &Model, name: &str, head: &Head, storage: Storage) -> Result<Vec<(String, Meta)>> {
     let arch = &model.architecture;
     let generates = arch.output.generates();
     let mut general = general_keys(arch, name, storage);
-    let mut family = size_keys(arch, context);
+    let mut family = size_keys(arch, head.lengths().context);
     family.extend(rope_keys(arch));
     let mut vocabulary = tokenizer::keys(&model.vocab, generates)?;
     let mut chat = Vec::new();
     if generates {
         // A stock server then decodes greedily unless a request says otherwise.
         general.push(("sampling.temp", Real(0.0)));
-        chat.push(("chat_template", Text(chat_template(model.vocab.before.is_some()))));
+        chat.push(("chat_template", Text(chat_template(model.vocab.before.is_some(), head.prompts()))));
     } else {
         family.push(("pooling_type", Count(0)));
         vocabulary.push(("token_type_count", Count(arch.type_vocab_size.max(1))));

@@ -7,13 +7,18 @@ use toolkit_runtime::kernels::Matrix;
 use crate::export::quantize::{BLOCK, symmetric};
 
 /// The values are ggml's type numbers.
-#[derive(Clone, Copy, PartialEq)]
+#[derive(Clone, Copy, PartialEq, strum::Display)]
+#[strum(serialize_all = "lowercase")]
 pub enum Storage {
     F32 = 0,
     F16 = 1,
+    #[strum(to_string = "q5_0")]
     Q5 = 6,
+    #[strum(to_string = "q8_0")]
     Q8 = 8,
+    #[strum(to_string = "q4_k")]
     Q4K = 12,
+    #[strum(to_string = "q6_k")]
     Q6K = 14,
     Bf16 = 30,
 }

@@ -1,9 +1,12 @@
 //! A model's tensors under llama.cpp's names, each with the type that it is stored in.
 
+use std::collections::BTreeMap;
+
 use ndarray::{Array1, Axis};
 use toolkit_runtime::kernels::Matrix;
 use toolkit_runtime::model::architecture::Architecture;
-use toolkit_runtime::model::param::{Module, ParamId, ParamKind};
+use toolkit_runtime::model::gguf_names::{full_name, names, row_order};
+use toolkit_runtime::model::param::{Module, ParamId};
 use toolkit_runtime::model::trained::Model;
 
 use super::storage::Storage;
@@ -41,17 +44,19 @@ pub fn all(model: &Model, context: usize, storage: Storage) -> Vec<Tensor> {
     tensors
 }
 
-/// The rows of a checkpoint's tensor that llama.cpp takes, in its order.
-fn row_order(arch: &Architecture, name: &str, rows: usize, context: usize) -> Vec<usize> {
-    match name {
-        // Transformers rotates a head's value `i` with `i + half`; llama.cpp's `llama` rotates neighbours.
-        "attn_q" | "attn_k" if arch.family.gguf == "llama" => {
-            let size = arch.head_dim;
-            (0..rows).map(|row| row - row % size + row % size / 2 + row % 2 * size / 2).collect()
+/// The tensors whose width the blocks of their type do not divide, each with the type that it gets instead.
+pub fn fallbacks(arch: &Architecture, storage: Storage) -> BTreeMap<String, String> {
+    let mut fallbacks = BTreeMap::new();
+    for param in arch.params().into_iter().filter(|param| !arch.is_classifier(*param)) {
+        for name in names(arch, param.module, arch.stored(param).len()) {
+            let wanted = storage_of(arch, param, name, storage);
+            let fitted = wanted.fitted_to(arch.shape(param)[1]);
+            if fitted != wanted {
+                fallbacks.insert(full_name(param, name), fitted.to_string());
+            }
         }
-        "position_embd" => (arch.position_offset..arch.position_offset + context).collect(),
-        _ => (0..rows).collect(),
     }
+    fallbacks
 }
 
 /// What rope scaling divides each frequency by.
@@ -81,37 +86,4 @@ fn storage_of(arch: &Architecture, param: ParamId, name: &str, storage: Storage)
 /// The first and the last eighth of the layers, and every third between them.
 fn is_favoured(layer: usize, depth: usize) -> bool {
     layer < depth / 8 || layer >= 7 * depth / 8 || (layer - depth / 8) % 3 == 2
-}
-
-fn full_name(param: ParamId, name: &str) -> String {
-    let kind = if param.kind == ParamKind::Bias { "bias" } else { "weight" };
-    match param.layer {
-        Some(layer) => format!("blk.{layer}.{name}.{kind}"),
-        None => format!("{name}.{kind}"),
-    }
-}
-
-/// For a module that the checkpoint stores as `count` tensors.
-fn names(arch: &Architecture, module: Module, count: usize) -> &'static [&'static str] {
-    let norm_after = arch.family.norm_after;
-    match module {
-        Module::Embedding => &["token_embd"],
-        Module::Positions => &["position_embd"],
-        Module::TokenTypes => &["token_types"],
-        Module::EmbeddingNorm => &["token_embd_norm"],
-        Module::AttentionNorm if norm_after => &["attn_output_norm"],
-        Module::AttentionNorm => &["attn_norm"],
-        Module::Qkv if count == 1 => &["attn_qkv"],
-        Module::Qkv => &["attn_q", "attn_k", "attn_v"],
-        Module::QueryNorm => &["attn_q_norm"],
-        Module::KeyNorm => &["attn_k_norm"],
-        Module::Output => &["attn_output"],
-        Module::MlpNorm if norm_after => &["layer_output_norm"],
-        Module::MlpNorm => &["ffn_norm"],
-        Module::Up if count == 1 => &["ffn_up"],
-        Module::Up => &["ffn_gate", "ffn_up"],
-        Module::Down => &["ffn_down"],
-        Module::FinalNorm => &["output_norm"],
-        Module::Dense | Module::DenseNorm | Module::Head => &["output"],
-    }
 }

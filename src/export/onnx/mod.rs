@@ -10,6 +10,7 @@ mod graph;
 mod matrices;
 mod norm;
 mod proto;
+pub mod read;
 mod transformer;
 
 use std::path::Path;

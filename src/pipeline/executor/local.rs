@@ -5,7 +5,6 @@ use std::process::{Child, Stdio};
 use std::time::Duration;
 
 use anyhow::{Context, Result};
-use rustix::process::{Pid, Signal, kill_process};
 use toolkit_store::interrupt::Deferred;
 use toolkit_train::{device, visible};
 
@@ -98,6 +97,10 @@ fn stop(child: &mut Child) {
         std::thread::sleep(POLL);
     }
     // The child has not been reaped, so the id is still its own.
-    let _ = kill_process(Pid::from_child(child), Signal::TERM);
+    #[cfg(unix)]
+    let _ =
+        rustix::process::kill_process(rustix::process::Pid::from_child(child), rustix::process::Signal::TERM);
+    #[cfg(not(unix))]
+    let _ = child.kill();
     let _ = child.wait();
 }

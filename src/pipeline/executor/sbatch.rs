@@ -1,6 +1,6 @@
 //! Slurm's commands: submitting, listing and cancelling jobs.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::io::Write;
 use std::path::Path;
 use std::process::{Command, Stdio};
@@ -18,6 +18,26 @@ use crate::recipe::{Recipe, Resources, SlurmScope};
 /// The same for every job: what differs comes as its arguments.
 const SCRIPT: &str = "#!/bin/sh\nlog=$1\nshift\nexec \"$@\" >>\"$log\" 2>&1\n";
 
+/// Without the variables that start with `cleared`, through which a site or a user sets a command's options.
+fn command(program: &str, cleared: &[&str]) -> Command {
+    let mut command = Command::new(program);
+    for (name, _) in std::env::vars_os() {
+        if cleared.iter().any(|start| name.to_string_lossy().starts_with(start)) {
+            command.env_remove(name);
+        }
+    }
+    command
+}
+
+/// A job is named as `sbatch --parsable` names it: `ID`, or `ID;CLUSTER`.
+fn id_and_cluster(job: &str) -> (&str, Option<&str>) {
+    job.split_once(';').map_or((job, None), |(id, cluster)| (id, Some(cluster)))
+}
+
+fn cluster_option(cluster: Option<&str>) -> Option<String> {
+    cluster.map(|name| format!("--clusters={name}"))
+}
+
 fn call(command: &mut Command, input: &str) -> Result<String> {
     let name = command.get_program().display().to_string();
     let child = command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn();
@@ -31,14 +51,22 @@ fn call(command: &mut Command, input: &str) -> Result<String> {
     Ok(String::from_utf8_lossy(&output.stdout).into_owned())
 }
 
-/// The state of each of the user's jobs that has not ended.
-pub fn queue() -> Result<BTreeMap<String, String>> {
-    let listed = call(Command::new("squeue").args(["--me", "--all", "--noheader", "--format=%i %T"]), "")?;
-    Ok(listed
-        .lines()
-        .filter_map(|line| line.split_once(' '))
-        .map(|(id, state)| (id.into(), state.to_lowercase()))
-        .collect())
+/// The state of each of the user's jobs that has not ended, on this cluster and on those of the jobs `known`.
+pub fn queue(known: &[String]) -> Result<BTreeMap<String, String>> {
+    let mut clusters: BTreeSet<Option<&str>> = known.iter().map(|job| id_and_cluster(job).1).collect();
+    if clusters.is_empty() {
+        clusters.insert(None);
+    }
+    let mut states = BTreeMap::new();
+    for cluster in clusters {
+        let mut squeue = command("squeue", &["SQUEUE_"]);
+        squeue.args(["--me", "--all", "--noheader", "--format=%i %T"]).args(cluster_option(cluster));
+        for (id, state) in call(&mut squeue, "")?.lines().filter_map(|line| line.split_once(' ')) {
+            let job = cluster.map_or(id.to_owned(), |cluster| format!("{id};{cluster}"));
+            states.insert(job, state.to_lowercase());
+        }
+    }
+    Ok(states)
 }
 
 /// The id of the step's last job.
@@ -58,7 +86,7 @@ pub fn standing(artifacts: &Path, step: &StepId) -> Option<(Outcome, String)> {
         return None;
     }
     let log = JobFile::Log.path(artifacts, step).ok()?;
-    Some(match queue().ok()?.get(&job) {
+    Some(match queue(std::slice::from_ref(&job)).ok()?.get(&job) {
         Some(state) => (Outcome::Stale, format!("Slurm job {job} is {state}")),
         None => {
             (Outcome::Failed, format!("Slurm job {job} ended without a result; its log is {}", log.display()))
@@ -89,14 +117,29 @@ pub fn node_kind(recipe: &Recipe, phase: Phase) -> String {
     serde_json::json!([partition, constraint, cpus]).to_string()
 }
 
-fn options(step: &dyn Step, resources: Resources, threads: usize, after: &[&str]) -> Vec<String> {
+fn options(step: &dyn Step, resources: Resources, threads: usize, after: &[&str], log: &Path) -> Vec<String> {
     let id = step.id();
-    let fixed = ["--parsable", "--nodes=1", "--requeue", "--kill-on-invalid-dep=yes", "--output=/dev/null"];
+    let fixed = [
+        "--parsable",
+        "--nodes=1",
+        "--requeue",
+        "--kill-on-invalid-dep=yes",
+        "--export=ALL",
+        "--open-mode=append",
+    ];
     let mut options = fixed.map(str::to_owned).to_vec();
     if step.demands().alone {
         options.push("--exclusive".into());
     }
+    // Slurm's own messages, such as that of a time limit, go here. It has no way to spell a backslash.
+    let log = log.to_string_lossy();
+    let output = if log.contains('\\') { "/dev/null".into() } else { log.replace('%', "%%") };
+    let (after, clusters): (Vec<&str>, Vec<Option<&str>>) =
+        after.iter().map(|job| id_and_cluster(job)).unzip();
     let named = [
+        ("output", Some(output)),
+        // A job can depend only on those of its own cluster.
+        ("clusters", clusters.into_iter().flatten().next().map(str::to_owned)),
         ("job-name", Some(format!("toolkit-{}-{}", id.phase, id.name))),
         ("cpus-per-task", Some(threads.to_string())),
         ("gpus", resources.gpus.filter(|gpus| *gpus > 0).map(|gpus| gpus.to_string())),
@@ -120,13 +163,13 @@ pub fn submit(recipe: &Recipe, request: &Request, step: &dyn Step, after: &[&str
     let spec = write_job(&recipe.source, request, &id)?;
     let log = JobFile::Log.path(request.artifacts, &id)?;
     atomic::write(&log, "")?;
-    let mut sbatch = Command::new("sbatch");
-    sbatch.args(options(step, resources, threads, after)).arg("/dev/stdin").arg(&log);
+    let mut sbatch = command("sbatch", &["SBATCH_WAIT", "SBATCH_ARRAY_INX", "SBATCH_ERROR"]);
+    sbatch.args(options(step, resources, threads, after, &log)).arg("/dev/stdin").arg(&log);
     sbatch.arg(std::env::current_exe()?).args(["job", "--threads", &threads.to_string(), "--"]).arg(spec);
     let answer = call(&mut sbatch, SCRIPT).map_err(|error| {
         bad_input(format!("{id}: {error:#}"), "check the recipe's [slurm] tables against `sinfo`")
     })?;
-    let job = answer.trim().split(';').next().unwrap_or_default().to_owned();
+    let job = answer.trim().to_owned();
     atomic::write_json(&JobFile::SlurmId.path(request.artifacts, &id)?, &job)?;
     log::info(format_args!("{id}: submitted as job {job}; its log is {}", log.display()));
     Ok(job)
@@ -134,11 +177,12 @@ pub fn submit(recipe: &Recipe, request: &Request, step: &dyn Step, after: &[&str
 
 /// The last first, so that none starts because another has gone.
 pub fn cancel(jobs: &[String]) {
-    if jobs.is_empty() {
-        return;
-    }
-    match call(Command::new("scancel").args(jobs.iter().rev()), "") {
-        Ok(_) => log::info(format_args!("cancelled {} jobs", jobs.len())),
-        Err(error) => log::warn(format_args!("{error:#}")),
+    for together in jobs.chunk_by(|a, b| id_and_cluster(a).1 == id_and_cluster(b).1).rev() {
+        let mut scancel = command("scancel", &["SCANCEL_"]);
+        scancel.args(cluster_option(id_and_cluster(&together[0]).1));
+        match call(scancel.args(together.iter().rev().map(|job| id_and_cluster(job).0)), "") {
+            Ok(_) => log::info(format_args!("cancelled {} jobs", together.len())),
+            Err(error) => log::warn(format_args!("{error:#}")),
+        }
     }
 }

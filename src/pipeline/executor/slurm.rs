@@ -1,7 +1,8 @@
 //! `--executor slurm`: each stale step is a job that depends on the jobs of the steps that it needs.
 
 use std::fs::File;
-use std::time::Duration;
+use std::path::Path;
+use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use toolkit_runtime::error::bad_input;
@@ -14,7 +15,10 @@ use crate::pipeline::runner::Runner;
 use crate::pipeline::step::Step;
 
 /// A busy controller times out now and then. After this many times in a row, it is given up.
-const MOST_UNANSWERED: usize = 60;
+const MOST_UNANSWERED: usize = 10;
+/// Between two calls of `squeue`, each of which loads the controller.
+const SHORTEST_PAUSE: Duration = Duration::from_secs(1);
+const LONGEST_PAUSE: Duration = Duration::from_secs(30);
 
 struct Queued<'a> {
     step: &'a dyn Step,
@@ -45,7 +49,9 @@ fn enqueue<'a>(
     submitted: &mut Vec<String>,
 ) -> Result<Vec<Queued<'a>>> {
     let artifacts = runner.request.artifacts;
-    let queue = sbatch::queue()?;
+    let earlier: Vec<String> =
+        steps.iter().filter_map(|step| sbatch::submitted(artifacts, &step.id())).collect();
+    let queue = sbatch::queue(&earlier)?;
     let mut jobs: Vec<Queued> = Vec::new();
     for &step in steps {
         if interrupt.is_pending() {
@@ -74,13 +80,28 @@ fn enqueue<'a>(
     Ok(jobs)
 }
 
+/// Results are looked for on disk, which costs the controller nothing. A job that has left one is about to end.
+fn wait(pause: Duration, jobs: &[Queued], artifacts: &Path, interrupt: &Deferred) {
+    let began = Instant::now();
+    loop {
+        std::thread::sleep(SHORTEST_PAUSE);
+        let has_result = jobs.iter().any(|queued| read_result(artifacts, &queued.step.id()).is_some());
+        if has_result || began.elapsed() >= pause || interrupt.is_pending() {
+            return;
+        }
+    }
+}
+
 /// Waits for each job's result. An interrupt cancels those that are left.
 fn follow(runner: &mut Runner, mut jobs: Vec<Queued>, interrupt: &Deferred) -> Result<()> {
     let artifacts = runner.request.artifacts;
     let mut unanswered = 0;
+    let mut pause = SHORTEST_PAUSE;
     while !jobs.is_empty() && !interrupt.is_pending() {
-        std::thread::sleep(Duration::from_secs(1));
-        let queue = match sbatch::queue() {
+        wait(pause, &jobs, artifacts, interrupt);
+        pause = LONGEST_PAUSE.min(pause + pause / 2);
+        let names: Vec<String> = jobs.iter().map(|queued| queued.job.clone()).collect();
+        let queue = match sbatch::queue(&names) {
             Ok(queue) => queue,
             Err(error) if unanswered >= MOST_UNANSWERED => {
                 return Err(error.context("the jobs carry on; `toolkit status` follows them"));
@@ -96,6 +117,7 @@ fn follow(runner: &mut Runner, mut jobs: Vec<Queued>, interrupt: &Deferred) -> R
                 jobs.push(Queued { step, job });
                 continue;
             }
+            pause = SHORTEST_PAUSE;
             // Listing the folder makes an NFS client drop what it remembers of files that were not there.
             let _ = std::fs::read_dir(artifacts.join("jobs")).map(Iterator::count);
             let died = format!("Slurm job {job} ended without a result");

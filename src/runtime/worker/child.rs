@@ -9,6 +9,7 @@ use toolkit_runtime::host;
 use toolkit_runtime::manifest::Manifest;
 use toolkit_runtime::predictor::Predictor;
 
+use super::check::check;
 use super::clients::under_load;
 use super::protocol::Request;
 use crate::runtime::load::load;
@@ -55,6 +56,7 @@ impl Responder<'_> {
                 let result = under_load(self.bundle, &self.manifest, &texts, clients, self.threads)?;
                 Ok(json!(result))
             }
+            Request::Check(row) => Ok(json!(check(load(self.bundle, &self.manifest, self.threads)?, row)?)),
             Request::PeakRss => Ok(json!(host::peak_rss_mib())),
         }
     }

@@ -9,9 +9,11 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
 use serde::de::DeserializeOwned;
+use serde_json::{Map, Value};
 use toolkit_runtime::decode::options::DecodeOptions;
 use toolkit_runtime::prediction::Prediction;
 
+use super::check::Check;
 use super::protocol::{LoadResult, Request};
 
 /// Set in a copy of the running program; see `Pipeline::enter`.
@@ -62,6 +64,10 @@ impl Worker {
     pub fn under_load(&mut self, texts: &[&str], clients: usize) -> Result<LoadResult> {
         let texts = texts.iter().copied().map(String::from).collect();
         self.call(Request::UnderLoad { texts, clients })
+    }
+
+    pub fn check(&mut self, row: Map<String, Value>) -> Result<Check> {
+        self.call(Request::Check(row))
     }
 
     pub fn peak_rss_mib(&mut self) -> Result<Option<f64>> {

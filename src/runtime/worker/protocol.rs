@@ -2,6 +2,7 @@
 //! and `bench` write these lines too.
 
 use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value};
 use toolkit_runtime::decode::options::DecodeOptions;
 use toolkit_runtime::prediction::Prediction;
 
@@ -35,6 +36,8 @@ pub enum Request {
         clients: usize,
     },
     PeakRss,
+    /// A row's ids, logits and answer.
+    Check(Map<String, Value>),
 }
 
 #[cfg(test)]

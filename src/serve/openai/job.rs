@@ -1,5 +1,7 @@
 //! The completions of one request, as a worker of the pool computes them.
 
+use std::sync::Arc;
+
 use anyhow::Result;
 use rand::prelude::*;
 use tokio::sync::mpsc::UnboundedSender;
@@ -11,6 +13,7 @@ use toolkit_runtime::predictor::Predictor;
 use toolkit_runtime::text::pieces::without_marks;
 
 use crate::serve::error::HttpError;
+use crate::serve::ranker::Ranker;
 
 /// An `index` is a choice's place in the response.
 pub enum Event {
@@ -25,8 +28,12 @@ pub struct CompletionJob {
     pub sampling: Sampling,
     /// How many completions of each text are returned.
     pub choices: usize,
-    /// How many are sampled for each text. If they outnumber the `choices`, the likeliest are returned.
+    /// How many are sampled for each text. If they outnumber the `choices`, the best are returned.
     pub candidates: usize,
+    /// Without one, the best are the likeliest.
+    pub ranker: Option<Arc<Ranker>>,
+    /// Whether all candidates but the first are drawn at a temperature of 1, so that they differ.
+    pub varies: bool,
     pub seed: u64,
 }
 
@@ -40,10 +47,12 @@ impl CompletionJob {
         let mut random = StdRng::seed_from_u64(self.seed);
         for (number, text) in self.texts.iter().enumerate() {
             let first_index = number * self.choices;
-            match self.sample(predictor, text, first_index, &mut random, events) {
+            let candidates = self.sample(predictor, text, first_index, &mut random, events);
+            match candidates.map_err(HttpError::from).and_then(|candidates| self.best_first(text, candidates))
+            {
                 Ok(candidates) => self.send_choices(candidates, first_index, events),
                 Err(error) => {
-                    let _ = events.send(Event::Failed(error.into()));
+                    let _ = events.send(Event::Failed(error));
                     return;
                 }
             }
@@ -52,7 +61,7 @@ impl CompletionJob {
 
     /// The best of several is known only once all are written, so their text cannot be sent as it comes.
     fn ranks_candidates(&self) -> bool {
-        self.candidates > self.choices
+        self.candidates > self.choices || (self.ranker.is_some() && self.candidates > 1)
     }
 
     fn sample(
@@ -65,6 +74,8 @@ impl CompletionJob {
     ) -> Result<Vec<Completion>> {
         let text = &*without_marks(text);
         predictor.task.readable(text).map_err(|error| bad_input(error.to_string(), ""))?;
+        let truncated = predictor.task.head.cuts(&predictor.task.tokenizer, text);
+        let varied = Sampling { temperature: 1.0, ..self.sampling.clone() };
         let mut candidates = Vec::new();
         for index in first_index..first_index + self.candidates {
             if events.is_closed() {
@@ -78,24 +89,32 @@ impl CompletionJob {
             let request = CompletionRequest {
                 text,
                 options: self.options,
-                sampling: &self.sampling,
+                sampling: if self.varies && index > first_index { &varied } else { &self.sampling },
                 random: &mut *random,
                 on_text: &mut on_text,
             };
-            candidates.push(predictor.task.complete(predictor.engine.as_mut(), request)?);
+            candidates.push(Completion {
+                truncated,
+                ..predictor.task.complete(predictor.engine.as_mut(), request)?
+            });
         }
         Ok(candidates)
     }
 
-    fn send_choices(
-        &self,
-        mut candidates: Vec<Completion>,
-        first_index: usize,
-        events: &UnboundedSender<Event>,
-    ) {
-        if self.ranks_candidates() {
-            candidates.sort_by(|a, b| b.likelihood.total_cmp(&a.likelihood));
+    fn best_first(&self, text: &str, mut candidates: Vec<Completion>) -> Result<Vec<Completion>, HttpError> {
+        if !self.ranks_candidates() {
+            return Ok(candidates);
         }
+        candidates.sort_by(|a, b| b.likelihood.total_cmp(&a.likelihood));
+        let Some(ranker) = &self.ranker else { return Ok(candidates) };
+        let scores =
+            ranker.scores(text, candidates.iter().map(|candidate| candidate.text.clone()).collect())?;
+        let mut scored: Vec<(f64, Completion)> = scores.into_iter().zip(candidates).collect();
+        scored.sort_by(|a, b| b.0.total_cmp(&a.0));
+        Ok(scored.into_iter().map(|(_, candidate)| candidate).collect())
+    }
+
+    fn send_choices(&self, candidates: Vec<Completion>, first_index: usize, events: &UnboundedSender<Event>) {
         for (index, mut completion) in (first_index..first_index + self.choices).zip(candidates) {
             // The usage counts a text's prompt once.
             if index != first_index {

@@ -1,9 +1,12 @@
 //! The body of a completion request, checked and made into a job.
 
+use std::sync::Arc;
+
 use serde::Deserialize;
-use serde_json::Value;
+use serde_json::{Map, Value, json};
 use toolkit_data::message_text;
 use toolkit_runtime::choices::PromptFormat;
+use toolkit_runtime::columns::Kind;
 use toolkit_runtime::decode::options::DecodeOptions;
 use toolkit_runtime::decode::sampling::Sampling;
 use toolkit_runtime::manifest::Manifest;
@@ -11,6 +14,7 @@ use toolkit_runtime::text::prompt::Prompt;
 
 use super::job::CompletionJob;
 use crate::serve::error::HttpError;
+use crate::serve::ranker::Ranker;
 
 /// The limit of `n` and of `best_of`.
 const MAX_CANDIDATES: u32 = 64;
@@ -39,6 +43,28 @@ pub struct RequestBody {
     n: Option<u32>,
     best_of: Option<u32>,
     seed: Option<i64>,
+    #[serde(flatten)]
+    others: Map<String, Value>,
+}
+
+/// Keys that change the answer upstream and are not implemented, each with the values that ask for nothing.
+fn unimplemented_keys(manifest: &Manifest) -> [(&'static str, Vec<Value>); 10] {
+    let mut formats = vec![json!({"type": "text"})];
+    if manifest.kind == Kind::Extract {
+        formats.push(json!({"type": "json_object"}));
+    }
+    [
+        ("logprobs", vec![json!(false)]),
+        ("top_logprobs", vec![json!(0)]),
+        ("response_format", formats),
+        ("tools", vec![json!([])]),
+        ("functions", vec![json!([])]),
+        ("tool_choice", vec![json!("none"), json!("auto")]),
+        ("function_call", vec![json!("none"), json!("auto")]),
+        ("logit_bias", vec![json!({})]),
+        ("echo", vec![json!(false)]),
+        ("suffix", vec![json!("")]),
+    ]
 }
 
 impl RequestBody {
@@ -57,10 +83,20 @@ impl RequestBody {
         self.stream_options["include_usage"] == true
     }
 
-    pub fn to_job(&self, manifest: &Manifest, format: PromptFormat) -> Result<CompletionJob, HttpError> {
+    pub fn to_job(
+        &self,
+        manifest: &Manifest,
+        format: PromptFormat,
+        ranker: Option<Arc<Ranker>>,
+    ) -> Result<CompletionJob, HttpError> {
+        for (key, harmless) in unimplemented_keys(manifest) {
+            if self.others.get(key).is_some_and(|value| !value.is_null() && !harmless.contains(value)) {
+                return Err(HttpError::invalid_key(key, "is not implemented; leave it out"));
+            }
+        }
         let sampling = self.sampling()?;
         let prompts = manifest.head.prompts();
-        let prompt = prompts.iter().position(|prompt| prompt.format == format).unwrap_or(0);
+        let prompt = Prompt::index_for(format, prompts);
         let texts = if format == PromptFormat::Chat {
             vec![self.last_user_message()?]
         } else {
@@ -68,11 +104,14 @@ impl RequestBody {
         };
         let n = self.n.unwrap_or(1);
         let choices = count_within("n", n, 1, MAX_CANDIDATES)?;
-        let candidates = count_within("best_of", self.best_of.unwrap_or(n), n, MAX_CANDIDATES)?;
+        let usual = ranker.as_ref().map_or(n, |ranker| ranker.best_of.max(n));
+        let candidates = count_within("best_of", self.best_of.unwrap_or(usual), n, MAX_CANDIDATES)?;
         Ok(CompletionJob {
             texts,
             options: DecodeOptions { prompt, ..manifest.decode_options() },
             sampling,
+            varies: ranker.is_some() && self.temperature.is_none(),
+            ranker,
             choices,
             candidates,
             seed: self.seed.map_or_else(rand::random, i64::cast_unsigned),
@@ -125,20 +164,20 @@ fn without_template<'a>(text: &'a str, prompts: &[Prompt]) -> &'a str {
     prompts.iter().find_map(inside).unwrap_or(text)
 }
 
-fn within(name: &str, value: f32, least: f32, most: f32) -> Result<f32, HttpError> {
+fn within(name: &'static str, value: f32, least: f32, most: f32) -> Result<f32, HttpError> {
     if !(least..=most).contains(&value) {
-        return Err(HttpError::invalid(format!("`{name}` must be from {least} to {most}")));
+        return Err(HttpError::invalid_key(name, format!("must be from {least} to {most}")));
     }
     Ok(value)
 }
 
-fn count_within(name: &str, count: u32, least: u32, most: u32) -> Result<usize, HttpError> {
+fn count_within(name: &'static str, count: u32, least: u32, most: u32) -> Result<usize, HttpError> {
     within(name, count as f32, least as f32, most as f32)?;
     Ok(count as usize)
 }
 
 /// A string or a list of strings. Nulls are passed over.
-fn strings(name: &str, value: &Value) -> Result<Vec<String>, HttpError> {
+fn strings(name: &'static str, value: &Value) -> Result<Vec<String>, HttpError> {
     let items = match value {
         Value::Array(items) => items.as_slice(),
         single => std::slice::from_ref(single),
@@ -148,7 +187,7 @@ fn strings(name: &str, value: &Value) -> Result<Vec<String>, HttpError> {
         match item {
             Value::String(string) => strings.push(string.clone()),
             Value::Null => {}
-            _ => return Err(HttpError::invalid(format!("`{name}` is not a string or a list of strings"))),
+            _ => return Err(HttpError::invalid_key(name, "is not a string or a list of strings")),
         }
     }
     Ok(strings)

@@ -1,5 +1,6 @@
 //! The JSON of a response, whole or in chunks.
 
+use std::collections::HashSet;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use serde_json::{Value, json};
@@ -15,6 +16,8 @@ pub struct ResponseWriter {
     envelope: Value,
     prompt_tokens: usize,
     completion_tokens: usize,
+    /// The choices that have had their role. A client joins a stream's deltas, so it must come once.
+    introduced: HashSet<usize>,
 }
 
 impl ResponseWriter {
@@ -24,7 +27,7 @@ impl ResponseWriter {
         let object = match format {
             PromptFormat::Chat if streams => "chat.completion.chunk",
             PromptFormat::Chat => "chat.completion",
-            PromptFormat::Raw => "text_completion",
+            PromptFormat::Raw | PromptFormat::Template(_) => "text_completion",
         };
         let envelope = json!({
             "id": format!("cmpl-{created}-{}", NEXT_ID.fetch_add(1, Ordering::Relaxed)),
@@ -33,10 +36,10 @@ impl ResponseWriter {
             "model": served.name(),
             "system_fingerprint": served.digest(),
         });
-        Self { format, streams, envelope, prompt_tokens: 0, completion_tokens: 0 }
+        Self { format, streams, envelope, prompt_tokens: 0, completion_tokens: 0, introduced: HashSet::new() }
     }
 
-    pub fn partial_choice(&self, index: usize, text: &str) -> Value {
+    pub fn partial_choice(&mut self, index: usize, text: &str) -> Value {
         self.choice(index, text, None)
     }
 
@@ -46,17 +49,25 @@ impl ResponseWriter {
         self.completion_tokens += completion.tokens;
         let text = if self.streams { "" } else { completion.text.as_str() };
         let finish_reason = if completion.cut { "length" } else { "stop" };
-        self.choice(index, text, Some(finish_reason))
+        let mut choice = self.choice(index, text, Some(finish_reason));
+        if completion.truncated {
+            choice["truncated"] = true.into();
+        }
+        choice
     }
 
-    fn choice(&self, index: usize, text: &str, finish_reason: Option<&str>) -> Value {
+    fn choice(&mut self, index: usize, text: &str, finish_reason: Option<&str>) -> Value {
         let mut choice = json!({"index": index});
         match self.format {
             PromptFormat::Chat => {
                 let key = if self.streams { "delta" } else { "message" };
-                choice[key] = json!({"role": "assistant", "content": text});
+                choice[key] = if self.introduced.insert(index) {
+                    json!({"role": "assistant", "content": text})
+                } else {
+                    json!({"content": text})
+                };
             }
-            PromptFormat::Raw => choice["text"] = json!(text),
+            PromptFormat::Raw | PromptFormat::Template(_) => choice["text"] = json!(text),
         }
         choice["logprobs"] = Value::Null;
         choice["finish_reason"] = json!(finish_reason);

@@ -28,7 +28,7 @@ async fn complete(server: &Server, request: Request, format: PromptFormat) -> Re
     let json = server.json_body(request.into_body()).await?;
     let body = RequestBody::parse(json)?;
     let served = server.current.get();
-    let job = body.to_job(&served.bundle.manifest, format)?;
+    let job = body.to_job(&served.bundle.manifest, format, server.ranker.clone())?;
     let total_choices = job.total_choices();
     let mut writer = ResponseWriter::new(&served, format, body.streams());
     let (sender, mut receiver) = unbounded_channel();

@@ -80,7 +80,7 @@ fn chunk(writer: &mut ResponseWriter, event: Event) -> Value {
     let choice = match event {
         Event::Text { index, text } => writer.partial_choice(index, &text),
         Event::Finished { index, completion } => writer.finished_choice(index, &completion),
-        Event::Failed(error) => return error.to_json(),
+        Event::Failed(error) => return error.to_openai_json(),
     };
     writer.body(vec![choice])
 }

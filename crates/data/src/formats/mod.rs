@@ -9,6 +9,7 @@ mod frames;
 mod input;
 mod json;
 mod lines;
+mod ods_size;
 mod parquet;
 mod quoting;
 mod rasa;
@@ -46,12 +47,17 @@ pub struct Source {
     pub settings: ReadOptions,
 }
 
+/// In messages.
+pub fn name_of(path: &Path) -> String {
+    if path == Path::new("-") { "stdin".into() } else { path.display().to_string() }
+}
+
 /// Standard input is `-`.
 pub fn open(path: &Path, options: &ReadOptions) -> Result<Source> {
+    let name = name_of(path);
     if path == Path::new("-") {
-        return stream(Box::new(BufReader::new(io::stdin())), "stdin", options);
+        return stream(Box::new(BufReader::new(io::stdin())), &name, options);
     }
-    let name = path.display().to_string();
     if path.is_dir() {
         let (records, form) = folder::open(path, options)?;
         return Ok(Source { name, form: form.into(), records, settings: ReadOptions::default() });

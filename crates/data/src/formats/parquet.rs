@@ -3,6 +3,7 @@
 use std::fs::File;
 
 use anyhow::Result;
+use parquet::column::reader::ColumnReader;
 use parquet::file::reader::{FileReader, SerializedFileReader};
 use parquet::record::Row;
 use parquet::record::reader::RowIter;
@@ -30,8 +31,39 @@ fn open(file: File, name: String, _: &ReadOptions) -> Result<Opened> {
     if unpacked_bytes > u128::from(most_bytes) {
         return Err(unreadable(&name, limits::unpacks_too_far()));
     }
+    contain_panic(|| check_expanded(&reader, most_bytes)).map_err(|error| unreadable(&name, error))?;
     let classes = class_names(&reader);
     Ok(Opened::of(Rows { rest: Some(reader.into_iter()), name, classes, line: 0 }))
+}
+
+/// A dictionary stores a repeated string once, and a run of equal values takes a few bytes, so the sizes that a file
+/// states say little of its rows'. Strings are measured as slices of their page, before any is copied.
+fn check_expanded(reader: &SerializedFileReader<File>, most_bytes: u64) -> Result<()> {
+    const VALUE_BYTES: u64 = 8;
+    const BATCH: usize = 16;
+    let mut left = most_bytes;
+    let mut spend =
+        |bytes: u64| left.checked_sub(bytes).map(|rest| left = rest).ok_or_else(limits::unpacks_too_far);
+    for number in 0..reader.num_row_groups() {
+        let group = reader.get_row_group(number)?;
+        for (column, chunk) in group.metadata().columns().iter().enumerate() {
+            let width = VALUE_BYTES.max(chunk.column_descr().type_length().max(0) as u64);
+            spend((chunk.num_values() as u64).saturating_mul(width))?;
+            let ColumnReader::ByteArrayColumnReader(mut strings) = group.get_column_reader(column)? else {
+                continue;
+            };
+            loop {
+                let mut values = Vec::new();
+                let (_, _, levels) =
+                    strings.read_records(BATCH, Some(&mut Vec::new()), Some(&mut Vec::new()), &mut values)?;
+                if levels == 0 {
+                    break;
+                }
+                spend(values.iter().map(|value| value.len() as u64).sum())?;
+            }
+        }
+    }
+    Ok(())
 }
 
 struct Rows {

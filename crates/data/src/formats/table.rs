@@ -3,13 +3,13 @@
 use std::collections::HashSet;
 
 use anyhow::Result;
-use serde_json::Value;
+use serde_json::Map;
 use toolkit_runtime::error::bad_input;
 
 use super::input::Opened;
 use crate::options::ReadOptions;
 use crate::record::{Position, Record};
-use crate::{columns, notice};
+use crate::{columns, limits, notice};
 
 /// The header is looked for among this many rows.
 pub const TOP: usize = 20;
@@ -118,10 +118,12 @@ pub fn records(
         ));
     }
     let settings = ReadOptions { header: (!has_header).then_some(false), ..ReadOptions::default() };
+    // A row that is answered is written out again whole. In training, a note beside the table is no column.
+    let keeps_notes = options.trained.is_some();
     let records = Box::new(rows.filter_map(move |row| match row {
         // Files that were joined repeat their header.
         Ok((_, cells)) if repeats_header(&cells, &header) => None,
-        Ok(row) => Some(record(row, &header, &name, ragged)),
+        Ok(row) => Some(record(row, &header, &name, ragged, keeps_notes)),
         Err(error) => Some(Err(error)),
     }));
     Ok(Opened { records, settings })
@@ -131,7 +133,13 @@ fn repeats_header(cells: &[String], header: &[String]) -> bool {
     cells.iter().map(|cell| clean(cell)).eq(header.iter().map(String::as_str))
 }
 
-fn record((position, mut cells): Cells, header: &[String], file: &str, ragged: bool) -> Result<Record> {
+fn record(
+    (position, mut cells): Cells,
+    header: &[String],
+    file: &str,
+    ragged: bool,
+    keeps_notes: bool,
+) -> Result<Record> {
     if !ragged && (cells.len() < header.len() || width(&cells) > header.len()) {
         let message = format!(
             "{}: {} cells, but the header ({}) has {}",
@@ -142,9 +150,15 @@ fn record((position, mut cells): Cells, header: &[String], file: &str, ragged: b
         );
         return Err(bad_input(message, format!("{QUOTING}; or name the `separator`")));
     }
-    cells.resize(header.len(), String::new());
-    let values = cells.into_iter().map(Value::from);
-    Ok(Record { tabular: true, ..Record::new(position, header.iter().cloned().zip(values).collect()) })
+    let kept = if keeps_notes { width(&cells) } else { 0 };
+    cells.resize(header.len().max(kept), String::new());
+    let mut named = Map::new();
+    for (at, cell) in cells.into_iter().enumerate() {
+        // Only unnamed columns can share a name. The others get what pandas calls them.
+        let own = header.get(at).filter(|name| !named.contains_key(*name));
+        named.insert(own.cloned().unwrap_or_else(|| format!("Unnamed: {at}")), cell.into());
+    }
+    Ok(Record { tabular: true, ..Record::new(position, named) })
 }
 
 fn clean(name: &str) -> &str {
@@ -155,6 +169,16 @@ fn names((position, cells): Cells, file: &str, above: usize) -> Result<Vec<Strin
     let names: Vec<String> = cells[..width(&cells)].iter().map(|cell| clean(cell).to_owned()).collect();
     let mut seen = HashSet::new();
     for name in names.iter().filter(|name| !name.is_empty()) {
+        if name.len() > limits::NAME_BYTES {
+            return Err(bad_input(
+                format!(
+                    "{}: a column's name is longer than the limit of {} bytes",
+                    position.within(file),
+                    limits::NAME_BYTES
+                ),
+                "shorten it; if that row is no header, give header = false or --header false",
+            ));
+        }
         if !seen.insert(name) {
             return Err(bad_input(
                 format!("{}: the header names `{name}` twice", position.within(file)),

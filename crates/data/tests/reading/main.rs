@@ -4,5 +4,7 @@ mod columns;
 mod files;
 mod formats;
 mod labels;
+mod limits;
+mod properties;
 mod to_answer;
 mod tools;

@@ -28,6 +28,8 @@ pub struct Completion {
     pub tokens: usize,
     /// The mean log-probability of the chosen tokens.
     pub likelihood: f32,
+    /// The text was too long to be read whole.
+    pub truncated: bool,
 }
 
 impl CompletionRequest<'_> {

@@ -3,6 +3,7 @@
 use std::num::NonZeroU32;
 use std::path::Path;
 use std::sync::LazyLock;
+use std::time::Instant;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use llama_cpp_2::context::LlamaContext;
@@ -14,9 +15,10 @@ use llama_cpp_2::model::params::LlamaModelParams;
 use llama_cpp_2::token::LlamaToken;
 
 use crate::engine::Engine;
+use crate::engine::contention::Contention;
 use crate::engine::network::Network;
 use crate::host;
-use crate::kernels::Matrix;
+use crate::kernels::{Matrix, threads};
 
 pub const VERSION: &str = "0.1.161";
 
@@ -32,8 +34,43 @@ self_cell::self_cell!(
 // SAFETY: llama.cpp ties neither a model nor a context to the thread that made it, and only this value holds them.
 unsafe impl Send for Loaded {}
 
+/// What a context is made with.
+#[derive(Clone, Copy)]
+struct Settings {
+    context: usize,
+    has_head: bool,
+    threads: usize,
+}
+
+impl Settings {
+    fn open(self, model: &LlamaModel) -> Result<LlamaContext<'_>> {
+        let Self { context, has_head, threads } = self;
+        let params = LlamaContextParams::default()
+            .with_n_ctx(NonZeroU32::new(context as u32))
+            .with_n_batch(context as u32)
+            // Tokens that see later ones must all be in one pass.
+            .with_n_ubatch(if has_head { context } else { context.min(128) } as u32)
+            .with_embeddings(has_head)
+            .with_pooling_type(LlamaPoolingType::None)
+            .with_no_perf(true)
+            .with_n_threads(threads as i32)
+            .with_n_threads_batch(threads as i32);
+        Ok(model.new_context(backend()?, params)?)
+    }
+}
+
+fn backend() -> Result<&'static LlamaBackend> {
+    static BACKEND: LazyLock<Result<LlamaBackend, String>> = LazyLock::new(|| {
+        llama_cpp_2::send_logs_to_tracing(llama_cpp_2::LogOptions::default().with_logs_enabled(false));
+        LlamaBackend::init().map_err(|error| error.to_string())
+    });
+    BACKEND.as_ref().map_err(|error| anyhow!("llama.cpp did not start: {error}"))
+}
+
 pub struct Llama {
     loaded: Loaded,
+    settings: Settings,
+    contention: Contention,
     /// A label or tag head, which is applied here to llama.cpp's hidden states.
     head: Option<Network>,
     /// The tokens that every sequence starts with, which stay in the cache.
@@ -47,32 +84,36 @@ pub fn check_cpu() -> Result<()> {
     let needed = ["avx2", "fma", "f16c", "bmi2"];
     let missing: Vec<&str> = needed.into_iter().filter(|feature| !present.contains(feature)).collect();
     let runs = !cfg!(target_arch = "x86_64") || missing.is_empty();
-    ensure!(runs, "this CPU lacks {}, which llama.cpp needs; use the ONNX exports here", missing.join(", "));
+    ensure!(
+        runs,
+        "this CPU lacks {}, which llama.cpp needs; give the export runtime = \"native\"",
+        missing.join(", ")
+    );
     Ok(())
 }
 
 impl Llama {
     pub(super) fn load(file: &Path, head: Option<Network>, context: usize, threads: usize) -> Result<Self> {
         check_cpu()?;
-        static BACKEND: LazyLock<Result<LlamaBackend, String>> = LazyLock::new(|| {
-            llama_cpp_2::send_logs_to_tracing(llama_cpp_2::LogOptions::default().with_logs_enabled(false));
-            LlamaBackend::init().map_err(|error| error.to_string())
-        });
-        let backend = BACKEND.as_ref().map_err(|error| anyhow!("llama.cpp did not start: {error}"))?;
         let model =
-            LlamaModel::load_from_file(backend, file, &LlamaModelParams::default().with_n_gpu_layers(0))?;
-        let settings = LlamaContextParams::default()
-            .with_n_ctx(NonZeroU32::new(context as u32))
-            .with_n_batch(context as u32)
-            // Tokens that see later ones must all be in one pass.
-            .with_n_ubatch(if head.is_some() { context } else { context.min(128) } as u32)
-            .with_embeddings(head.is_some())
-            .with_pooling_type(LlamaPoolingType::None)
-            .with_no_perf(true)
-            .with_n_threads(threads as i32)
-            .with_n_threads_batch(threads as i32);
-        let loaded = Loaded::try_new(model, |model| model.new_context(backend, settings))?;
-        Ok(Self { loaded, head, start: Vec::new(), length: 0 })
+            LlamaModel::load_from_file(backend()?, file, &LlamaModelParams::default().with_n_gpu_layers(0))?;
+        let settings = Settings { context, has_head: head.is_some(), threads };
+        let loaded = Loaded::try_new(model, |model| settings.open(model))?;
+        let contention = Contention::new(threads, Instant::now());
+        Ok(Self { loaded, settings, contention, head, start: Vec::new(), length: 0 })
+    }
+
+    /// A context keeps the threads that it was made with, so another number takes a new one.
+    fn adapt_threads(&mut self) -> Result<()> {
+        let threads = self.contention.threads(Instant::now());
+        if threads == self.settings.threads {
+            return Ok(());
+        }
+        let settings = Settings { threads, ..self.settings };
+        self.loaded.with_dependent_mut(|model, context| settings.open(model).map(|new| *context = new))?;
+        self.settings = settings;
+        self.start.clear();
+        Ok(())
     }
 
     fn context(&self) -> &LlamaContext<'_> {
@@ -90,12 +131,16 @@ impl Llama {
             batch.add(LlamaToken(*id as i32), (self.length + index) as i32, &[0], wanted(index))?;
         }
         self.length += ids.len();
-        Ok(self.loaded.with_dependent_mut(|_, context| context.decode(&mut batch))?)
+        let began = Instant::now();
+        self.loaded.with_dependent_mut(|_, context| context.decode(&mut batch))?;
+        self.contention.count_pass(ids.len(), began.elapsed());
+        Ok(())
     }
 }
 
 impl Engine for Llama {
     fn begin(&mut self, start: &[u32]) -> Result<()> {
+        self.adapt_threads()?;
         self.length = if self.start == start { start.len() } else { 0 };
         // Dropping the cells is enough; `clear_kv_cache` would also zero the whole buffer.
         let kept = Some(self.length as u32);
@@ -130,7 +175,7 @@ impl Engine for Llama {
         for position in head.architecture.pooled_positions(ids.len()) {
             hidden.push_row(self.context().embeddings_ith(position as i32)?.into())?;
         }
-        Ok(vec![head.logits(hidden)])
+        Ok(vec![threads::alone(|| head.logits(hidden))])
     }
 
     fn tokenize(&self, text: &str, stock: bool) -> Option<Vec<u32>> {

@@ -1,6 +1,9 @@
 //! What runs a model: the native engine, ONNX Runtime or llama.cpp, behind one trait.
 
 #[cfg(feature = "llama")]
+mod contention;
+mod gguf_network;
+#[cfg(feature = "llama")]
 pub mod llama;
 pub mod native;
 mod network;
@@ -23,6 +26,11 @@ pub trait Engine: Send {
     /// must: its scales are taken over all that it is fed.
     fn batch_tokens(&self) -> usize {
         0
+    }
+
+    /// Another engine on the same weights, for one thread, where that needs no copy of them.
+    fn share(&self) -> Option<Box<dyn Engine>> {
+        None
     }
 
     /// Forgets all sequences. The next ones follow `start`, which is computed only if it differs from the last.

@@ -1,16 +1,19 @@
-//! The native engine: f32 weights on the CPU, in pure Rust.
+//! The native engine: f32 or q8_0 weights on any CPU, in pure Rust.
+
+use std::sync::Arc;
 
 use anyhow::{Result, bail};
 use rayon::{ThreadPool, ThreadPoolBuilder};
 
 use crate::engine::Engine;
 use crate::engine::network::{KvCache, Network};
+use crate::kernels::threads;
 use crate::model::architecture::Architecture;
 use crate::model::weights::Weights;
 
 pub struct Native {
-    network: Network,
-    /// Without one, rayon's global pool is used.
+    network: Arc<Network>,
+    /// Without one, only the caller's thread is used.
     pool: Option<ThreadPool>,
     /// The tokens that every sequence starts with.
     start: Vec<u32>,
@@ -21,8 +24,12 @@ pub struct Native {
 
 impl Native {
     pub fn new(architecture: Architecture, weights: Weights) -> Self {
+        Self::of(Arc::new(Network::in_f32(architecture, weights)))
+    }
+
+    pub(super) fn of(network: Arc<Network>) -> Self {
         Self {
-            network: Network { architecture, weights },
+            network,
             pool: None,
             start: Vec::new(),
             start_cache: KvCache::default(),
@@ -32,22 +39,26 @@ impl Native {
 
     /// WebAssembly has no threads, and runs on the caller's.
     pub fn with_threads(mut self, threads: usize) -> Result<Self> {
-        if !cfg!(target_family = "wasm") {
+        if threads > 1 && !cfg!(target_family = "wasm") {
             self.pool = Some(ThreadPoolBuilder::new().num_threads(threads).build()?);
         }
         Ok(self)
     }
 
     fn logits(&self, ids: &[u32], wanted: &[usize], cache: &mut KvCache) -> Result<Vec<f32>> {
-        let mut pass = || Ok(self.network.logits(self.network.hidden_states(ids, wanted, cache)?));
+        let pass = || Ok(self.network.logits(self.network.hidden_states(ids, wanted, cache)?));
         match &self.pool {
             Some(pool) => pool.install(pass),
-            None => pass(),
+            None => threads::alone(pass),
         }
     }
 }
 
 impl Engine for Native {
+    fn share(&self) -> Option<Box<dyn Engine>> {
+        Some(Box::new(Self::of(self.network.clone())))
+    }
+
     fn begin(&mut self, start: &[u32]) -> Result<()> {
         if self.start != start {
             let mut cache = KvCache::default();

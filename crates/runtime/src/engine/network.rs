@@ -1,55 +1,70 @@
 //! The forward pass on ndarray, for every family and head, one sequence at a time. Activations are [tokens, width].
 
+use std::borrow::Cow;
+use std::collections::BTreeMap;
+
 use anyhow::{Result, ensure};
 use ndarray::{Axis, s};
 
 use crate::kernels::activation::Activate;
-use crate::kernels::attention::{Attended, Rotary};
+use crate::kernels::attention::Rotary;
+use crate::kernels::int8::Int8Matrix;
 use crate::kernels::linear::linear;
-use crate::kernels::vector::vectorized;
-use crate::kernels::{Matrix, View, rows_mut};
+use crate::kernels::ordered_attention::{Query, attend};
+use crate::kernels::{Matrix, View, row, rows_mut};
 use crate::model::architecture::Architecture;
+use crate::model::gguf::Tensor;
 use crate::model::output::Reads;
 use crate::model::param::{Module, ParamId, ParamKind};
-use crate::model::weights::Weights;
+use crate::model::weights::{Bytes, Weights};
 
 pub struct Network {
     pub architecture: Architecture,
-    /// For [`Self::logits`] alone, the head's are enough.
+    /// Those that are in neither of the two below. For [`Self::logits`] alone, the head's are enough.
     pub weights: Weights,
+    pub quantized: BTreeMap<ParamId, Int8Matrix>,
+    pub table: Option<TokenTable>,
 }
 
-/// For each layer, the rotated keys beside the values of every token so far.
+/// Stays in its file, of which a text needs only a few rows.
+pub struct TokenTable {
+    pub file: Bytes,
+    pub tensor: Tensor,
+}
+
 #[derive(Clone, Default)]
-pub struct KvCache(Vec<Matrix>);
-
-impl KvCache {
-    fn tokens(&self) -> usize {
-        self.0.first().map_or(0, Matrix::nrows)
-    }
-
-    fn extend(&mut self, layer: usize, rows: View) -> Result<View<'_>> {
-        if layer == self.0.len() {
-            self.0.push(Matrix::zeros((0, rows.ncols())));
-        }
-        self.0[layer].append(Axis(0), rows)?;
-        Ok(self.0[layer].view())
-    }
+pub struct KvCache {
+    tokens: usize,
+    /// For each layer, the rotated keys beside the values of every token so far.
+    layers: Vec<Vec<f32>>,
 }
 
 impl Network {
+    pub fn in_f32(architecture: Architecture, weights: Weights) -> Self {
+        Self { architecture, weights, quantized: BTreeMap::new(), table: None }
+    }
+
     /// The last hidden states of the `wanted` among `ids`, which follow the cached tokens and join them.
     pub fn hidden_states(&self, ids: &[u32], wanted: &[usize], cache: &mut KvCache) -> Result<Matrix> {
-        let first = cache.tokens();
+        let first = cache.tokens;
         let depth = self.architecture.layers.len();
         let every: Vec<usize> = (0..ids.len()).collect();
         let mut hidden = self.embed(ids, first)?;
-        for layer in 0..depth {
+        cache.layers.resize(depth, Vec::new());
+        cache.tokens += ids.len();
+        for (layer, memory) in cache.layers.iter_mut().enumerate() {
             let rows = if layer + 1 == depth { wanted } else { &every };
-            let attended = self.attention(layer, hidden.clone(), rows, first, cache)?;
-            hidden = self.post_norm(hidden.select(Axis(0), rows) + attended, Module::AttentionNorm.of(layer));
-            let transformed = self.mlp(layer, hidden.clone());
+            let attended = self.attention(layer, &hidden, rows, first, memory)?;
+            if rows.len() < ids.len() {
+                hidden = hidden.select(Axis(0), rows);
+            }
+            hidden = self.post_norm(hidden + attended, Module::AttentionNorm.of(layer));
+            let transformed = self.mlp(layer, &hidden);
             hidden = self.post_norm(hidden + transformed, Module::MlpNorm.of(layer));
+            // An encoder's tokens are never followed by others.
+            if !self.architecture.output.generates() {
+                *memory = Vec::new();
+            }
         }
         Ok(self.norm(hidden, Module::FinalNorm.param()))
     }
@@ -65,7 +80,7 @@ impl Network {
             let activate = Activate { function: arch.family.dense_activation, gated: false };
             hidden = self.norm(activate.activate(projected.view()), Module::DenseNorm.param());
         }
-        self.project(&hidden, arch.head()).into_iter().collect()
+        self.project(&hidden, arch.head()).into_raw_vec_and_offset().0
     }
 
     fn embed(&self, ids: &[u32], first: usize) -> Result<Matrix> {
@@ -74,7 +89,7 @@ impl Network {
         let ids: Vec<usize> = ids.iter().map(|id| *id as usize).collect();
         ensure!(!ids.is_empty(), "there are no tokens to read");
         ensure!(ids.iter().all(|id| *id < arch.vocab_size), "the tokenizer has more tokens than the model");
-        let mut hidden = self.weights[&Module::Embedding.param()].select(Axis(0), &ids);
+        let mut hidden = self.look_up(&ids);
         if let Some(table) = self.weights.get(&Module::Positions.param()) {
             ensure!(first + ids.len() <= arch.positions, "the text is longer than the model's context");
             let start = arch.position_offset + first;
@@ -86,14 +101,25 @@ impl Network {
         Ok(self.norm(hidden, Module::EmbeddingNorm.param()))
     }
 
-    /// All of `hidden` joins the cache, and its `rows` get an output. Its first token is at position `first`.
+    fn look_up(&self, ids: &[usize]) -> Matrix {
+        let Some(TokenTable { file, tensor }) = &self.table else {
+            return self.weights[&Module::Embedding.param()].select(Axis(0), ids);
+        };
+        let mut hidden = Matrix::zeros((ids.len(), self.architecture.hidden_size));
+        for (id, values) in ids.iter().zip(rows_mut(&mut hidden)) {
+            tensor.read_row((**file).as_ref(), *id, values);
+        }
+        hidden
+    }
+
+    /// All of `hidden` joins `memory`, and its `rows` get an output. Its first token is at position `first`.
     fn attention(
         &self,
         layer: usize,
-        hidden: Matrix,
+        hidden: &Matrix,
         rows: &[usize],
         first: usize,
-        cache: &mut KvCache,
+        memory: &mut Vec<f32>,
     ) -> Result<Matrix> {
         let heads = self.architecture.heads(layer);
         let normed = self.pre_norm(hidden, Module::AttentionNorm.of(layer));
@@ -107,16 +133,14 @@ impl Network {
                 rotary.rotate(&mut token[..rotated], at, 1.0);
             }
         }
-        let (queries, memory) = qkv.view().split_at(Axis(1), heads.width());
-        let memory = cache.extend(layer, memory)?;
-        let queries = queries.select(Axis(0), rows);
-        let positions: Vec<usize> = rows.iter().map(|row| first + row).collect();
-        let sequence = Attended { queries: queries.view(), positions: &positions, memory: memory.view() };
-        let mut mixed = Matrix::zeros(queries.dim());
-        vectorized(
-            #[inline(always)]
-            || heads.attend(sequence, mixed.view_mut()),
-        );
+        let qkv = qkv.view();
+        memory.reserve(qkv.nrows() * 2 * heads.key_width());
+        for token in 0..qkv.nrows() {
+            memory.extend_from_slice(&row(&qkv, token)[heads.width()..]);
+        }
+        let queries: Vec<Query> =
+            rows.iter().map(|token| Query { values: row(&qkv, *token), position: first + token }).collect();
+        let mixed = attend(heads, &queries, memory);
         Ok(self.project(&mixed, Module::Output.of(layer)))
     }
 
@@ -133,7 +157,7 @@ impl Network {
         Ok(())
     }
 
-    fn mlp(&self, layer: usize, hidden: Matrix) -> Matrix {
+    fn mlp(&self, layer: usize, hidden: &Matrix) -> Matrix {
         let family = self.architecture.family;
         let normed = self.pre_norm(hidden, Module::MlpNorm.of(layer));
         let raised = self.project(&normed, Module::Up.of(layer));
@@ -146,7 +170,10 @@ impl Network {
     }
 
     fn project(&self, input: &Matrix, param: ParamId) -> Matrix {
-        linear(input.view(), self.weights[&param].view(), self.bias(param))
+        match self.quantized.get(&param) {
+            Some(matrix) => matrix.project(input.view(), self.bias(param)),
+            None => linear(input.view(), self.weights[&param].view(), self.bias(param)),
+        }
     }
 
     /// Does nothing where the family has no such norm.
@@ -160,8 +187,12 @@ impl Network {
     }
 
     /// Norms a branch's input, in the families that do.
-    fn pre_norm(&self, hidden: Matrix, param: ParamId) -> Matrix {
-        if self.architecture.family.norm_after { hidden } else { self.norm(hidden, param) }
+    fn pre_norm<'a>(&self, hidden: &'a Matrix, param: ParamId) -> Cow<'a, Matrix> {
+        if self.architecture.family.norm_after {
+            Cow::Borrowed(hidden)
+        } else {
+            Cow::Owned(self.norm(hidden.clone(), param))
+        }
     }
 
     /// Norms a residual sum, in the families that do.

@@ -1,6 +1,6 @@
 //! Finds the ONNX Runtime library: at `ORT_DYLIB_PATH`, in the toolkit's cache, or on the system.
 
-use std::env::consts::{ARCH, DLL_SUFFIX};
+use std::env::consts::{ARCH, DLL_PREFIX, DLL_SUFFIX};
 use std::ffi::CStr;
 use std::path::{Path, PathBuf};
 use std::sync::OnceLock;
@@ -13,12 +13,28 @@ use crate::files::{env, user_cache};
 
 /// The version that the `toolkit` command downloads.
 pub const CACHED_VERSION: &str = "1.32.0";
-pub const BRING_YOUR_OWN: &str = "set ORT_DYLIB_PATH to an ONNX Runtime library of version 1.22 or later";
+pub const BRING_YOUR_OWN: &str = "set ORT_DYLIB_PATH to an ONNX Runtime library of version 1.23 or later; or use \
+    a gguf-q8_0 export with runtime = \"native\", which needs no library";
+/// 1.22 has the interface that is needed, but aborts the process on the device policy that `ort` sets.
+const LEAST_MINOR_VERSION: u32 = 23;
 
 #[derive(Clone)]
 pub struct Library {
     pub path: PathBuf,
     pub version: String,
+}
+
+static FOUND: OnceLock<Library> = OnceLock::new();
+
+/// Takes this library, unless the process has one already.
+pub fn adopt(path: &Path) -> Result<()> {
+    if FOUND.get().is_none() {
+        let _ = FOUND.set(
+            probe(path)
+                .map_err(|error| bad_input(format!("{}: {error:#}", path.display()), BRING_YOUR_OWN))?,
+        );
+    }
+    Ok(())
 }
 
 pub fn find() -> Result<Library> {
@@ -27,7 +43,6 @@ pub fn find() -> Result<Library> {
 
 /// Fails only if `ORT_DYLIB_PATH` names something that will not do.
 pub fn installed() -> Result<Option<Library>> {
-    static FOUND: OnceLock<Library> = OnceLock::new();
     if let Some(library) = FOUND.get() {
         return Ok(Some(library.clone()));
     }
@@ -41,7 +56,7 @@ pub fn installed() -> Result<Option<Library>> {
 }
 
 fn file_name() -> String {
-    format!("libonnxruntime{DLL_SUFFIX}")
+    format!("{DLL_PREFIX}onnxruntime{DLL_SUFFIX}")
 }
 
 pub fn cached_path() -> PathBuf {
@@ -54,9 +69,12 @@ fn usual_paths() -> Vec<PathBuf> {
     let system = ["/usr/local/lib", "/opt/homebrew/lib", "/usr/lib", "/usr/lib64", &multiarch];
     let name = file_name();
     let mut paths = vec![cached_path()];
-    for folder in listed.split(':').filter(|folder| !folder.is_empty()).chain(system) {
-        paths.push(Path::new(folder).join(&name));
-        paths.push(Path::new(folder).join(format!("{name}.1")));
+    for folder in std::env::split_paths(&listed)
+        .filter(|folder| folder != Path::new(""))
+        .chain(system.map(PathBuf::from))
+    {
+        paths.push(folder.join(&name));
+        paths.push(folder.join(format!("{name}.1")));
     }
     paths
 }
@@ -78,6 +96,6 @@ pub fn probe(path: &Path) -> Result<Library> {
     };
     let version = version.to_string_lossy().into_owned();
     let minor = version.split('.').nth(1).and_then(|minor| minor.parse::<u32>().ok());
-    ensure!(minor >= Some(ort::MINOR_VERSION), "version {version} is too old");
+    ensure!(minor >= Some(LEAST_MINOR_VERSION.max(ort::MINOR_VERSION)), "version {version} is too old");
     Ok(Library { path, version })
 }

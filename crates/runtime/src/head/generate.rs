@@ -69,8 +69,8 @@ impl NewHead for Generator {
     fn new(options: HeadOptions) -> Self {
         Self {
             schema: options.schema,
-            prompts: options.formats.iter().copied().map(Prompt::new).collect(),
-            lengths: Lengths::up_to(options.max_length),
+            prompts: Prompt::all(options.formats),
+            lengths: options.reading.lengths(),
             abstain: None,
             answer_tokens: AnswerTokens::default(),
             prefixes: Vec::new(),
@@ -212,6 +212,7 @@ impl TaskHead for Generator {
     fn prepare(&mut self, tokenizer: &Tokenizer) -> Result<()> {
         ensure!(!self.prompts.is_empty(), "a generator needs a prompt");
         self.answer_tokens = AnswerTokens::new(&self.schema, tokenizer)?;
+        self.prompts.iter().try_for_each(|prompt| prompt.check(tokenizer))?;
         self.prefixes = self.prompts.iter().map(|prompt| prompt.start(tokenizer)).collect::<Result<_>>()?;
         Ok(())
     }
@@ -295,19 +296,21 @@ impl TaskHead for Generator {
         Ok(start)
     }
 
-    fn tokens_in_use(&self, tokenizer: &Tokenizer, rows: &[Row]) -> Result<BTreeSet<u32>> {
-        let mut used = BTreeSet::new();
-        for row in rows {
-            let text = tokenizer.truncate(&row.text, self.lengths.max_length)?;
-            for prompt in &self.prompts {
-                used.extend(prompt.ids(tokenizer, &text)?);
-            }
-            used.extend(absent_value_ids(tokenizer, row, &text)?);
-        }
-        for phrase in self.schema.phrases() {
-            used.extend(tokenizer.phrase(&phrase)?);
+    fn tokens_in_use(&self, tokenizer: &Tokenizer, row: &Row) -> Result<BTreeSet<u32>> {
+        let text = tokenizer.truncate(&row.text, self.lengths.max_length)?;
+        let mut used = BTreeSet::from_iter(absent_value_ids(tokenizer, row, &text)?);
+        for prompt in &self.prompts {
+            used.extend(prompt.ids(tokenizer, &text)?);
         }
         Ok(used)
+    }
+
+    fn own_tokens(&self, tokenizer: &Tokenizer) -> Result<Vec<u32>> {
+        let mut ids = Vec::new();
+        for phrase in self.schema.phrases() {
+            ids.extend(tokenizer.phrase(&phrase)?);
+        }
+        Ok(ids)
     }
 
     fn label_scores(

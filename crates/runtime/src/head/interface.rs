@@ -7,7 +7,7 @@ use std::collections::BTreeSet;
 use anyhow::Result;
 use serde::{Deserialize, Serialize};
 
-use crate::choices::{Decoding, PromptFormat};
+use crate::choices::{Decoding, LongTexts, PromptChoice, PromptFormat};
 use crate::columns::Kind;
 use crate::decode::completion::{Completion, CompletionRequest};
 use crate::decode::options::DecodeOptions;
@@ -19,6 +19,8 @@ use crate::prediction::Prediction;
 use crate::row::Row;
 use crate::schema::Schema;
 use crate::score::calibration::softmax;
+use crate::text::clean::Clean;
+use crate::text::pieces;
 use crate::text::prompt::Prompt;
 use crate::text::tokenizer::Tokenizer;
 
@@ -27,8 +29,27 @@ pub struct HeadOptions<'a> {
     pub schema: Schema,
     /// The training rows.
     pub rows: &'a [Row],
-    pub formats: &'a [PromptFormat],
-    pub max_length: usize,
+    pub formats: &'a [PromptChoice],
+    pub reading: &'a Reading,
+    /// Whether the weights are to be trained, so that they can learn to read in any way.
+    pub trains: bool,
+}
+
+/// What a recipe says of how a text is read. What is absent is the head's to choose.
+#[derive(Clone, Default, Serialize)]
+pub struct Reading {
+    pub max_length: Option<usize>,
+    pub long_texts: Option<LongTexts>,
+    pub clean: Option<Vec<Clean>>,
+}
+
+impl Reading {
+    pub const USUAL_LENGTH: usize = 512;
+
+    /// Before the base is known.
+    pub fn lengths(&self) -> Lengths {
+        Lengths { max_length: self.max_length.unwrap_or(Self::USUAL_LENGTH), max_answer: 0, context: 0 }
+    }
 }
 
 /// In tokens.
@@ -56,8 +77,8 @@ pub struct Validation<'a> {
 
 #[derive(Default)]
 pub struct Calibrated {
-    /// The main metric on validation, if the head measured it.
-    pub score: Option<f64>,
+    /// For the validation rows, if the head has made them.
+    pub predictions: Option<Vec<Prediction>>,
     /// What to add to each class's bias, if anything.
     pub bias_shifts: Vec<f32>,
 }
@@ -110,15 +131,30 @@ pub trait TaskHead: Any + Send + Sync {
         Ok(text.into())
     }
 
-    /// The tokens that a trimmed vocabulary must keep for these rows.
-    fn tokens_in_use(&self, tokenizer: &Tokenizer, rows: &[Row]) -> Result<BTreeSet<u32>> {
-        let mut used = BTreeSet::new();
-        for row in rows {
-            let text = self.readable(tokenizer, &row.text)?;
-            used.extend(tokenizer.encode(&text)?);
-            used.extend(absent_value_ids(tokenizer, row, &text)?);
-        }
-        Ok(used)
+    /// The text without what the model has been told to pass over.
+    fn cleaned<'a>(&self, text: &'a str) -> Cow<'a, str> {
+        text.into()
+    }
+
+    /// Whether some of the text goes unread for its length.
+    fn cuts(&self, tokenizer: &Tokenizer, text: &str) -> bool {
+        self.readable(tokenizer, text).is_ok_and(|read| pieces::is_cut(&read, &self.cleaned(text)))
+    }
+
+    /// What a stock client must do to a text to read it as this head does, a sentence for each step.
+    fn reading_steps(&self) -> Vec<String> {
+        Vec::new()
+    }
+
+    /// The tokens that a trimmed vocabulary must keep for this row.
+    fn tokens_in_use(&self, tokenizer: &Tokenizer, row: &Row) -> Result<BTreeSet<u32>> {
+        let text = self.readable(tokenizer, &row.text)?;
+        Ok(tokenizer.encode(&text)?.into_iter().chain(absent_value_ids(tokenizer, row, &text)?).collect())
+    }
+
+    /// The tokens that it must keep whatever the rows are.
+    fn own_tokens(&self, _tokenizer: &Tokenizer) -> Result<Vec<u32>> {
+        Ok(Vec::new())
     }
 
     /// One probability for each of [`Self::classes`].
@@ -151,7 +187,7 @@ pub trait TaskHead: Any + Send + Sync {
     /// Takes the classes of a checkpoint's own head, in its order, in place of those that the rows gave.
     fn adopt_classes(&mut self, _classes: &[String]) {}
 
-    /// Takes over what [`Self::calibrate`] found out about foreign weights, from the model that this one is cut from.
+    /// Takes over the conventions of the trained model whose weights this one starts from.
     fn inherit(&mut self, _parent: &dyn TaskHead) {}
 
     fn calibrate(&mut self, _validation: Validation) -> Result<Calibrated> {
@@ -162,6 +198,9 @@ pub trait TaskHead: Any + Send + Sync {
     fn temperature(&self) -> Option<f64> {
         None
     }
+
+    /// For weights that have been divided by the temperature.
+    fn fold_temperature(&mut self) {}
 
     /// The score below which no label is given.
     fn abstain(&self) -> Option<f64> {
@@ -198,11 +237,6 @@ impl dyn TaskHead {
 }
 
 impl Lengths {
-    /// Before the base is known.
-    pub fn up_to(max_length: usize) -> Self {
-        Self { max_length, max_answer: 0, context: 0 }
-    }
-
     /// Cut to a base's `positions`, of which `frame` go around the text and `max_answer` follow it.
     pub fn fitted(self, positions: usize, frame: usize, max_answer: usize) -> Result<Self> {
         let max_length = self.max_length.min(positions.saturating_sub(frame + max_answer));
@@ -217,8 +251,8 @@ impl Lengths {
 /// The ids of a row's values that do not stand in `text`.
 pub fn absent_value_ids(tokenizer: &Tokenizer, row: &Row, text: &str) -> Result<Vec<u32>> {
     let mut ids = Vec::new();
-    for (_, value) in row.answer.items() {
-        if !text.contains(value) {
+    for (_, value) in row.answer.items_outside(text) {
+        if !value.is_empty() {
             ids.extend(tokenizer.encode(&format!(" {value}"))?);
         }
     }

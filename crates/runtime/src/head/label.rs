@@ -1,13 +1,16 @@
 //! The `label` head: one label or several from one pass.
 
+use std::any::Any;
 use std::borrow::Cow;
 use std::collections::HashMap;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result};
 use serde::{Deserialize, Serialize};
 use web_time::Instant;
 
+use super::excerpt::{Excerpt, Excerpts};
 use super::interface::{Calibrated, HeadOptions, Lengths, NewHead, TaskHead, Validation};
+use crate::choices::LongTexts;
 use crate::columns::Kind;
 use crate::decode::options::DecodeOptions;
 use crate::engine::{Engine, score_windows};
@@ -17,8 +20,7 @@ use crate::prediction::Prediction;
 use crate::row::{Answer, Row};
 use crate::schema::Schema;
 use crate::score::calibration::{Outcomes, sigmoid, softmax};
-use crate::score::metrics::main_score;
-use crate::text::pieces;
+use crate::score::statistics::is_clearly_lower;
 use crate::text::tokenizer::Tokenizer;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -26,7 +28,7 @@ pub struct Classifier {
     #[serde(flatten)]
     schema: Schema,
     #[serde(flatten)]
-    lengths: Lengths,
+    excerpts: Excerpts,
     /// The logits are divided by this.
     #[serde(skip_serializing_if = "Option::is_none")]
     temperature: Option<f64>,
@@ -41,20 +43,14 @@ pub struct Classifier {
     aliases: Vec<(usize, usize)>,
 }
 
-/// What the model reads of a text.
-struct Window {
-    ids: Vec<u32>,
-    truncated: bool,
-}
-
 impl NewHead for Classifier {
     const READS: Reads = Reads::Pooled;
     const KINDS: &[Kind] = &[Kind::Classify];
 
     fn new(options: HeadOptions) -> Self {
         Self {
+            excerpts: Excerpts::new(&options),
             schema: options.schema,
-            lengths: Lengths::up_to(options.max_length),
             temperature: None,
             thresholds: Vec::new(),
             abstain: None,
@@ -66,15 +62,6 @@ impl NewHead for Classifier {
 impl Classifier {
     fn loss(&self) -> Loss {
         if matches!(self.schema, Schema::Labels { .. }) { Loss::Sigmoid } else { Loss::Softmax }
-    }
-
-    fn window(&self, tokenizer: &Tokenizer, text: &str) -> Result<Window> {
-        let start = self.readable(tokenizer, text)?;
-        let mut ids = tokenizer.encode(&start)?;
-        ids.truncate(self.lengths.max_length);
-        let ids = tokenizer.framed(&ids);
-        ensure!(!ids.is_empty(), "the text is empty");
-        Ok(Window { ids, truncated: pieces::is_cut(&start, text) })
     }
 
     fn scores(&self, logits: &[f32]) -> Vec<f64> {
@@ -130,6 +117,32 @@ impl Classifier {
         outcomes
     }
 
+    /// Several windows cost several passes, so they are taken only if they lower the loss on the rows that are cut by
+    /// more than twice its standard error. `predictions` are then theirs.
+    fn try_windows(
+        &mut self,
+        tokenizer: &Tokenizer,
+        engine: &mut dyn Engine,
+        rows: &[Row],
+        predictions: &mut [Prediction],
+    ) -> Result<()> {
+        let mut windowed = self.clone();
+        windowed.excerpts.long_texts = Some(LongTexts::Windows);
+        let cut: Vec<usize> = (0..rows.len()).filter(|row| predictions[*row].truncated).collect();
+        let cut_rows: Vec<Row> = cut.iter().map(|row| rows[*row].clone()).collect();
+        let texts: Vec<&str> = cut_rows.iter().map(|row| row.text.as_str()).collect();
+        let by_ends: Vec<Prediction> = cut.iter().map(|row| predictions[*row].clone()).collect();
+        let by_windows = windowed.predict(tokenizer, engine, &texts, DecodeOptions::FIRST)?;
+        let losses = |predictions: &[Prediction]| self.outcomes(&cut_rows, predictions).losses();
+        if is_clearly_lower(&losses(&by_windows), &losses(&by_ends)) {
+            *self = windowed;
+            for (row, prediction) in cut.into_iter().zip(by_windows) {
+                predictions[row] = prediction;
+            }
+        }
+        Ok(())
+    }
+
     pub(super) fn bias_shifts(&self, rows: &[Row], predictions: &[Prediction]) -> Vec<f32> {
         self.outcomes(rows, predictions).bias_shifts()
     }
@@ -148,22 +161,29 @@ impl Classifier {
     }
 }
 
+/// Of each class's logits over some windows.
+fn mean(windows: Vec<Vec<f32>>) -> Vec<f32> {
+    let classes = windows.first().map_or(0, Vec::len);
+    (0..classes)
+        .map(|class| windows.iter().map(|logits| logits[class]).sum::<f32>() / windows.len() as f32)
+        .collect()
+}
+
 impl TaskHead for Classifier {
     fn schema(&self) -> &Schema {
         &self.schema
     }
 
     fn lengths(&self) -> Lengths {
-        self.lengths
+        self.excerpts.lengths
     }
 
     fn output(&self) -> Output {
         Output::pooled(self.schema.names().into_iter().map(str::to_owned).collect(), self.loss())
     }
 
-    fn fit_lengths(&mut self, tokenizer: &Tokenizer, _: &[Row], positions: usize) -> Result<()> {
-        self.lengths = self.lengths.fitted(positions, tokenizer.framed(&[]).len(), 0)?;
-        Ok(())
+    fn fit_lengths(&mut self, tokenizer: &Tokenizer, rows: &[Row], positions: usize) -> Result<()> {
+        self.excerpts.fit(tokenizer, rows, positions)
     }
 
     fn prepare(&mut self, _: &Tokenizer) -> Result<()> {
@@ -190,9 +210,9 @@ impl TaskHead for Classifier {
             let class = class.with_context(|| format!("the model has no label `{label}`"))?;
             classes.push((class as u32, 1.0));
         }
-        let ids = self.window(tokenizer, &row.text)?.ids;
         let target = Target { position: 0, classes, about: Some(0) };
-        Ok(vec![Example { ids, shared: 0, targets: vec![target] }])
+        let windows = self.excerpts.of(tokenizer, &row.text)?.windows;
+        Ok(windows.into_iter().map(|ids| Example { ids, shared: 0, targets: vec![target.clone()] }).collect())
     }
 
     fn predict(
@@ -203,15 +223,18 @@ impl TaskHead for Classifier {
         _: DecodeOptions,
     ) -> Result<Vec<Prediction>> {
         let began = Instant::now();
-        let windows: Vec<Result<Window>> = texts.iter().map(|text| self.window(tokenizer, text)).collect();
-        let ids: Vec<&[u32]> = windows.iter().flatten().map(|window| window.ids.as_slice()).collect();
+        let excerpts: Vec<Result<Excerpt>> =
+            texts.iter().map(|text| self.excerpts.of(tokenizer, text)).collect();
+        let ids: Vec<&[u32]> =
+            excerpts.iter().flatten().flat_map(|excerpt| &excerpt.windows).map(Vec::as_slice).collect();
         let mut logits = score_windows(engine, &ids, Self::READS, self.schema.names().len())?.into_iter();
         let mut predictions = Vec::new();
-        for window in windows {
-            predictions.push(match window {
-                Ok(Window { ids, truncated }) => {
-                    let decided = self.decide(logits.next().unwrap_or_default());
-                    Prediction { prompt_tokens: ids.len(), truncated, ..decided }.answered_at_once(began)
+        for excerpt in excerpts {
+            predictions.push(match excerpt {
+                Ok(Excerpt { windows, truncated }) => {
+                    let decided = self.decide(mean(logits.by_ref().take(windows.len()).collect()));
+                    let prompt_tokens = windows.iter().map(Vec::len).sum();
+                    Prediction { prompt_tokens, truncated, ..decided }.answered_at_once(began)
                 }
                 Err(error) => Prediction::failed(error),
             });
@@ -219,9 +242,16 @@ impl TaskHead for Classifier {
         Ok(predictions)
     }
 
-    /// A label can be told from a long text's start.
     fn readable<'a>(&self, tokenizer: &Tokenizer, text: &'a str) -> Result<Cow<'a, str>> {
-        tokenizer.truncate(text, self.lengths.max_length)
+        self.excerpts.text(tokenizer, text)
+    }
+
+    fn cleaned<'a>(&self, text: &'a str) -> Cow<'a, str> {
+        self.excerpts.cleaning.apply(text)
+    }
+
+    fn reading_steps(&self) -> Vec<String> {
+        self.excerpts.steps()
     }
 
     /// With several labels each stands alone; otherwise they sum to 1. An alias gives its share to the first class
@@ -258,11 +288,20 @@ impl TaskHead for Classifier {
         }
     }
 
+    fn inherit(&mut self, parent: &dyn TaskHead) {
+        if let Some(parent) = (parent as &dyn Any).downcast_ref::<Self>() {
+            self.excerpts.inherit(&parent.excerpts);
+        }
+    }
+
     fn calibrate(&mut self, validation: Validation) -> Result<Calibrated> {
         let Validation { tokenizer, load_engine, rows, may_shift_bias, .. } = validation;
         let texts: Vec<&str> = rows.iter().map(|row| row.text.as_str()).collect();
-        let mut predictions =
-            self.predict(tokenizer, load_engine().as_mut(), &texts, DecodeOptions::FIRST)?;
+        let engine = &mut *load_engine();
+        let mut predictions = self.predict(tokenizer, engine, &texts, DecodeOptions::FIRST)?;
+        if self.excerpts.may_take_windows() {
+            self.try_windows(tokenizer, engine, rows, &mut predictions)?;
+        }
         let mut bias_shifts = Vec::new();
         // Several labels have their thresholds instead.
         if may_shift_bias && self.loss() == Loss::Softmax {
@@ -277,11 +316,15 @@ impl TaskHead for Classifier {
         for prediction in &mut predictions {
             *prediction = prediction.logits.pop().map(|(_, logits)| self.decide(logits)).unwrap_or_default();
         }
-        Ok(Calibrated { score: Some(main_score(rows, &predictions)), bias_shifts })
+        Ok(Calibrated { predictions: Some(predictions), bias_shifts })
     }
 
     fn temperature(&self) -> Option<f64> {
         self.temperature
+    }
+
+    fn fold_temperature(&mut self) {
+        self.temperature = self.temperature.and(Some(1.0));
     }
 
     fn abstain(&self) -> Option<f64> {

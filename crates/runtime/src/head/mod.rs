@@ -1,6 +1,7 @@
 //! A head turns rows into training examples, and logits into predictions. Each is one file that implements
 //! [`TaskHead`] and [`NewHead`], and one line in the list below.
 
+mod excerpt;
 pub mod generate;
 pub mod interface;
 pub mod label;

@@ -20,7 +20,7 @@ use crate::row::{Answer, Field, Row};
 use crate::schema::{FieldRule, Listed, Schema, Values};
 use crate::score::metrics::main_score;
 use crate::text::offsets::{ends_word, starts_word, value_offsets};
-use crate::text::tags::{Tag, best_path, tag_names, target_tag};
+use crate::text::tags::{Tag, TagSet, best_path, tag_names};
 use crate::text::tokenizer::Tokenizer;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -39,7 +39,7 @@ pub struct Tagger {
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     whole_words: bool,
     #[serde(skip)]
-    tags: Vec<Tag>,
+    tags: TagSet,
 }
 
 /// The least that a span can hold: it never cuts a token, nor a character as the reader sees it.
@@ -68,10 +68,10 @@ impl NewHead for Tagger {
         Self {
             tag_names: tag_names(&options.schema),
             schema: options.schema,
-            lengths: Lengths::up_to(options.max_length),
+            lengths: options.reading.lengths(),
             iob1: false,
             whole_words: spans_hold_whole_words(options.rows),
-            tags: Vec::new(),
+            tags: TagSet::default(),
         }
     }
 }
@@ -147,13 +147,12 @@ impl Tagger {
     /// Each word's tag. Tags cannot overlap, so of spans that do, the longest is kept.
     fn word_tags(&self, row: &Row, words: &[Word]) -> Result<Vec<usize>> {
         let mut spans = value_offsets(&row.text, &row.answer);
-        for (name, value) in row.answer.items() {
-            if !spans.iter().any(|span| span.field == name && span.value == value) {
-                bail!("the value {value:?} of `{name}` does not stand in the text");
-            }
+        if let Some((name, value)) = row.answer.items_outside(&row.text).first() {
+            bail!("the value {value:?} of `{name}` does not stand in the text");
         }
         let tag = |field: Option<&str>, first: bool, last: bool| {
-            target_tag(&self.tags, field, first, last)
+            self.tags
+                .target(field, first, last)
                 .with_context(|| format!("the model has no tag for `{}`", field.unwrap_or("O")))
         };
         let outside = tag(None, true, false)?;
@@ -187,7 +186,7 @@ impl Tagger {
         let mut spans: Vec<(&str, Range<usize>)> = Vec::new();
         let mut before: Option<&Tag> = None;
         for (word, tag) in words.iter().zip(path) {
-            let tag = &self.tags[*tag];
+            let tag = &self.tags.tags[*tag];
             let carries_on = before.is_some_and(|before| tag.carries_on(before));
             match (tag.field.as_deref(), spans.last_mut()) {
                 (Some(_), Some((_, range))) if carries_on => range.end = word.range.end,
@@ -223,7 +222,7 @@ impl TaskHead for Tagger {
     }
 
     fn prepare(&mut self, _: &Tokenizer) -> Result<()> {
-        self.tags = Tag::parse_all(&self.tag_names, self.iob1);
+        self.tags = TagSet::new(&self.tag_names, self.iob1);
         Ok(())
     }
 
@@ -256,7 +255,7 @@ impl TaskHead for Tagger {
         _: DecodeOptions,
     ) -> Result<Vec<Prediction>> {
         let began = Instant::now();
-        let width = self.tags.len();
+        let width = self.tag_names.len();
         let tokenized: Vec<Tokenized> =
             texts.iter().map(|text| self.tokenize(tokenizer, text)).collect::<Result<_>>()?;
         let ids: Vec<&[u32]> =
@@ -308,11 +307,13 @@ impl TaskHead for Tagger {
         let engine = &mut *load_engine();
         let mut iob1 = Self { iob1: true, ..self.clone() };
         iob1.prepare(tokenizer)?;
-        let bio_score = main_score(rows, &self.predict(tokenizer, engine, &texts, DecodeOptions::FIRST)?);
-        let iob1_score = main_score(rows, &iob1.predict(tokenizer, engine, &texts, DecodeOptions::FIRST)?);
-        if iob1_score > bio_score {
+        let as_bio = self.predict(tokenizer, engine, &texts, DecodeOptions::FIRST)?;
+        let as_iob1 = iob1.predict(tokenizer, engine, &texts, DecodeOptions::FIRST)?;
+        let mut predictions = as_bio;
+        if main_score(rows, &as_iob1) > main_score(rows, &predictions) {
             *self = iob1;
+            predictions = as_iob1;
         }
-        Ok(Calibrated { score: Some(bio_score.max(iob1_score)), ..Calibrated::default() })
+        Ok(Calibrated { predictions: Some(predictions), ..Calibrated::default() })
     }
 }

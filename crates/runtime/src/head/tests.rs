@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 use super::interface::HeadOptions;
 use super::label::Classifier;
 use super::{Head, HeadKind};
-use crate::choices::{Decoding, PromptFormat};
+use crate::choices::{Decoding, PromptChoice};
 use crate::decode::answer_tokens::answer_ids;
 use crate::decode::completion::CompletionRequest;
 use crate::decode::options::DecodeOptions;
@@ -22,7 +22,7 @@ use crate::text::tokenizer::Tokenizer;
 use crate::text::vocab::{TURN_END, TURN_START, Vocab};
 
 fn row(text: &str, answer: Answer) -> Row {
-    Row { line: Line::Number(1), text: text.into(), answer }
+    Row::new(Line::Number(1), text.into(), answer)
 }
 
 fn label(name: &str) -> Row {
@@ -35,9 +35,10 @@ fn spans(text: &str, spans: Vec<(&str, Range<usize>)>) -> Row {
 
 fn task_with(kind: HeadKind, rows: &[Row], answer_tokens: bool) -> Task {
     let mut vocab = Vocab::sample();
-    let formats = &[PromptFormat::Chat, PromptFormat::Raw];
+    let formats = &[PromptChoice::Chat, PromptChoice::Raw];
+    let reading = &super::interface::Reading { max_length: Some(40), ..Default::default() };
     let mut head =
-        Head::new(kind, HeadOptions { schema: Schema::learn(rows), rows, formats, max_length: 40 });
+        Head::new(kind, HeadOptions { schema: Schema::learn(rows), rows, formats, reading, trains: false });
     if answer_tokens {
         vocab.add_answer_tokens(head.schema()).unwrap();
     }
@@ -330,7 +331,7 @@ fn a_gap_that_two_labels_share_is_closed_once() {
 
 #[test]
 fn classes_of_one_name_add_up() {
-    let Task { mut head, tokenizer } = task_with(HeadKind::Label, &[label("a")], false);
+    let Task { mut head, tokenizer, .. } = task_with(HeadKind::Label, &[label("a")], false);
     head.adopt_classes(&["bad", "bad", "good"].map(String::from));
     let Head::Label(head) = Task::new(head, tokenizer).unwrap().head else { unreachable!() };
     let prediction = head.decide([3.0, 3.0, 4.0].map(f32::ln).into());

@@ -1,9 +1,8 @@
 //! Matrix products.
 
 use ndarray::{ArrayViewMut2, Axis};
-use rayon::prelude::*;
 
-use crate::kernels::{Matrix, View, row};
+use crate::kernels::{Matrix, View, row, threads};
 
 /// Sets `output` to `scale` x `left` x `right`, or adds that to it, on this thread.
 pub fn multiply(mut output: ArrayViewMut2<f32>, left: View, right: View, scale: f32, add: bool) {
@@ -29,13 +28,10 @@ pub fn multiply(mut output: ArrayViewMut2<f32>, left: View, right: View, scale: 
 
 /// Each thread takes a band of the output's longer side, so that only the smaller operand is read by all.
 fn multiply_in_parallel(output: &mut Matrix, left: View, right: View, add: bool) {
-    const WORTH_SHARING: usize = 1 << 20;
     let axis = Axis(usize::from(output.ncols() > output.nrows()));
-    let threads =
-        (output.len() * left.ncols()).div_ceil(WORTH_SHARING).clamp(1, rayon::current_num_threads());
+    let threads = threads::for_products(output.len() * left.ncols());
     let band = output.len_of(axis).div_ceil(threads).next_multiple_of(16);
-    let bands: Vec<_> = output.axis_chunks_iter_mut(axis, band.max(1)).enumerate().collect();
-    bands.into_par_iter().for_each(|(number, output)| {
+    threads::share_out(output.axis_chunks_iter_mut(axis, band.max(1)), |number, output| {
         let own = (number * band..number * band + output.len_of(axis)).into();
         match axis {
             Axis(0) => multiply(output, left.slice_axis(axis, own), right, 1.0, add),

@@ -2,8 +2,11 @@
 
 pub mod activation;
 pub mod attention;
+pub mod int8;
 pub mod linear;
 pub mod norm;
+pub mod ordered_attention;
+pub mod threads;
 pub mod vector;
 
 /// Row-major. Activations are [tokens, width], and a weight is [outputs, inputs].

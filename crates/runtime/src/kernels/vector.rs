@@ -2,9 +2,7 @@
 //! Sums run in a fixed order, so a result depends neither on the choice nor on the threads. A closure that is
 //! passed here must be `#[inline(always)]`, or it stays compiled for the baseline.
 
-use rayon::prelude::*;
-
-use crate::kernels::Matrix;
+use crate::kernels::{Matrix, threads};
 
 const LANES: usize = 16;
 /// Values in one thread's share of work, enough to outweigh handing it over.
@@ -19,7 +17,7 @@ pub fn vectorized<T>(work: impl FnOnce() -> T) -> T {
 pub fn by_rows(rows: usize, width: usize, fill: impl Fn(usize, &mut [f32]) + Sync) -> Matrix {
     let mut values = vec![0.0; rows * width];
     let together = SHARE.div_ceil(width);
-    values.par_chunks_mut(together * width).enumerate().for_each(|(share, values)| {
+    threads::share_out(values.chunks_mut(together * width), |share, values| {
         vectorized(
             #[inline(always)]
             || {

@@ -158,6 +158,16 @@ impl Architecture {
         both.filter(|param| self.has(*param)).collect()
     }
 
+    /// As a GGUF file has it, whose position table holds only the rows that the model reads.
+    pub fn with_positions(mut self, context: usize) -> Self {
+        if self.has(Module::Positions.param()) {
+            self.positions = context;
+            Arc::make_mut(&mut self.config)["max_position_embeddings"] =
+                (self.position_offset + context).into();
+        }
+        self
+    }
+
     /// The matrix that gives the logits.
     pub fn head(&self) -> ParamId {
         if self.has(Module::Head.param()) { Module::Head.param() } else { Module::Embedding.param() }

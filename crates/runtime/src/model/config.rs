@@ -9,7 +9,7 @@ use serde_json::{Map, Value, json};
 use crate::error::bad_input;
 use crate::files::read_input_json;
 use crate::kernels::activation::Activation;
-use crate::model::architecture::{Architecture, Family, Layer};
+use crate::model::architecture::{Architecture, Family, Layer, Pooling};
 use crate::model::config_keys::{Config, GET_IT_AGAIN};
 use crate::model::family::FAMILIES;
 use crate::model::output::{Loss, Output, Reads};
@@ -63,7 +63,11 @@ pub fn parse(json: Value) -> Result<Architecture> {
         rope_scaling: None,
         causal: family.decoder && json["is_causal"] != false,
         tie_word_embeddings: json["tie_word_embeddings"] == true,
-        pooling: family.pooling,
+        pooling: if !family.decoder && json["classifier_pooling"] == "mean" {
+            Pooling::Mean
+        } else {
+            family.pooling
+        },
         output: output(&config)?,
         config: json.clone(),
     };
@@ -129,6 +133,12 @@ pub fn to_json(architecture: &Architecture, tokens: &[(&str, Option<usize>)]) ->
     }
     if family.decoder && !architecture.causal {
         json["is_causal"] = false.into();
+    }
+    // Of Transformers' classifiers, only ModernBERT's reads this key.
+    if architecture.pooling == Pooling::Mean {
+        json["classifier_pooling"] = "mean".into();
+    } else if json["classifier_pooling"] == "mean" {
+        json["classifier_pooling"] = "cls".into();
     }
     if architecture.pair_separator.is_some() {
         json["reads_pairs"] = true.into();

@@ -4,6 +4,8 @@ pub mod architecture;
 pub mod config;
 mod config_keys;
 pub mod family;
+pub mod gguf;
+pub mod gguf_names;
 pub mod output;
 pub mod param;
 mod sample;

@@ -23,9 +23,10 @@ impl Model {
     pub const WEIGHTS: &str = "model.safetensors";
     pub const CONFIG: &str = "config.json";
     pub const TOKENIZER: &str = "tokenizer.json";
+    pub const TOKENIZER_CONFIG: &str = "tokenizer_config.json";
     /// What stands beside the weights, here and in every bundle. Only a generator has the last.
     pub const COMPANIONS: [&str; 4] =
-        [Self::CONFIG, Self::TOKENIZER, "tokenizer_config.json", "generation_config.json"];
+        [Self::CONFIG, Self::TOKENIZER, Self::TOKENIZER_CONFIG, "generation_config.json"];
 
     pub fn read_architecture(folder: &Path) -> Result<Architecture> {
         config::read(&folder.join(Self::CONFIG))

@@ -19,13 +19,16 @@ use crate::model::param::ParamId;
 /// Each matrix has the shape that `Architecture::shape` gives.
 pub type Weights = BTreeMap<ParamId, Matrix>;
 
+/// A file's content, mapped or in memory.
+pub type Bytes = Arc<dyn AsRef<[u8]> + Send + Sync>;
+
 const GET_IT_AGAIN: &str =
     "the checkpoint is incomplete or does not fit its config.json; download or save it again";
 
 pub struct TensorFile {
     /// What a message calls the file.
     place: String,
-    bytes: Arc<dyn AsRef<[u8]> + Send + Sync>,
+    bytes: Bytes,
     data_start: usize,
     header: Metadata,
 }
@@ -34,15 +37,19 @@ fn unreadable(place: impl Display, cause: impl Display) -> anyhow::Error {
     bad_input(format!("cannot read {place}: {cause}"), GET_IT_AGAIN)
 }
 
+pub fn map_file(path: &Path) -> Result<Bytes> {
+    let file = File::open(path).map_err(|error| unreadable(path.display(), error))?;
+    // SAFETY: the map is only read, and the toolkit and the hub's cache replace files and never edit them.
+    let map = unsafe { Mmap::map(&file) }.map_err(|error| unreadable(path.display(), error))?;
+    Ok(Arc::new(map))
+}
+
 impl TensorFile {
     pub fn open(path: &Path) -> Result<Self> {
-        let file = File::open(path).map_err(|error| unreadable(path.display(), error))?;
-        // SAFETY: the map is only read, and the toolkit and the hub's cache replace files and never edit them.
-        let map = unsafe { Mmap::map(&file) }.map_err(|error| unreadable(path.display(), error))?;
-        Self::from_bytes(&path.display().to_string(), Arc::new(map))
+        Self::from_bytes(&path.display().to_string(), map_file(path)?)
     }
 
-    pub fn from_bytes(place: &str, bytes: Arc<dyn AsRef<[u8]> + Send + Sync>) -> Result<Self> {
+    pub fn from_bytes(place: &str, bytes: Bytes) -> Result<Self> {
         let (length, header) =
             SafeTensors::read_metadata((*bytes).as_ref()).map_err(|error| unreadable(place, error))?;
         Ok(Self { place: place.to_owned(), bytes, data_start: 8 + length, header })

@@ -40,7 +40,20 @@ impl Outcomes<'_> {
             let rows = self.truths.iter().zip(&self.logits);
             rows.map(|(truth, logits)| self.row_loss(truth, logits, logarithm.exp())).sum()
         };
-        (minimize(loss).exp() * 1e3).round() / 1e3
+        let best = minimize(loss).exp();
+        // Three digits, so that it is the same on every CPU, and so is an export that it is folded into.
+        let scale = 10_f64.powf(2.0 - best.log10().floor());
+        (best * scale).round() / scale
+    }
+
+    /// Each row's, at the best temperature.
+    pub fn losses(&self) -> Vec<f64> {
+        let temperature = self.temperature();
+        self.truths
+            .iter()
+            .zip(&self.logits)
+            .map(|(truth, logits)| self.row_loss(truth, logits, temperature))
+            .collect()
     }
 
     /// As in Platt's method, the targets allow for one mistake more than was seen, so that a set without any does

@@ -1,6 +1,7 @@
 //! Metrics. Every gold row counts, and a prediction without an answer is wrong even where the right answer is empty.
 
-use std::collections::BTreeMap;
+use std::collections::btree_map::Entry;
+use std::collections::{BTreeMap, HashSet};
 use std::fmt;
 
 use schemars::JsonSchema;
@@ -9,7 +10,7 @@ use serde::{Deserialize, Serialize};
 use super::counts::{Counts, share};
 use super::statistics::{bootstrap, wilson};
 use crate::prediction::Prediction;
-use crate::row::{Answer, Row};
+use crate::row::{Answer, Line, Row};
 
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Metrics {
@@ -28,6 +29,9 @@ pub struct Metrics {
     pub standard_error: f64,
     /// The main metric of always giving the training set's commonest answer.
     pub majority: f64,
+    /// The main metric of a linear model on n-grams, fitted to the same training rows.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub baseline: Option<f64>,
     /// Expected calibration error: the mean gap between labels' scores and how often they are right, in 15 bins.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub ece: Option<f64>,
@@ -40,6 +44,9 @@ pub struct Metrics {
     /// Rows whose text also stands in the training set.
     pub overlap: usize,
     pub per_label: BTreeMap<String, LabelScores>,
+    /// For each of the task's `slices`, the same figures on the rows of each value, without `per_label`.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub slices: Slices<Metrics>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
@@ -61,34 +68,62 @@ impl LabelScores {
     }
 }
 
+/// By column, and then by value.
+pub type Slices<T> = BTreeMap<String, BTreeMap<String, T>>;
+
 /// A set of labelled rows, with what the training set says about them.
 #[derive(Serialize, Deserialize)]
 pub struct Gold {
     pub majority: f64,
+    pub baseline: Option<f64>,
     pub overlap: usize,
     pub rows: Vec<Row>,
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub slices: Slices<Slice>,
+}
+
+/// Those of a set's rows that have one value in a column.
+#[derive(Serialize, Deserialize)]
+pub struct Slice {
+    /// Their places among the set's rows.
+    rows: Vec<usize>,
+    majority: f64,
+    baseline: Option<f64>,
+    overlap: usize,
+}
+
+fn select<T: Clone + Default>(all: &[T], places: &[usize]) -> Vec<T> {
+    places.iter().map(|place| all.get(*place).cloned().unwrap_or_default()).collect()
 }
 
 /// One row's counts, by label or field. Where both answers have offsets, those must be right too.
 fn tally<'a>(gold: &'a Answer, given: Option<&'a Answer>) -> Vec<(&'a str, Counts)> {
-    let mut unmatched = gold.items_with_offsets();
+    // For each (name, value), where the gold answer has it.
+    let mut unmatched: BTreeMap<(&str, &str), BTreeMap<Option<usize>, usize>> = BTreeMap::new();
+    for (name, value, start) in gold.items_with_offsets() {
+        *unmatched.entry((name, value)).or_default().entry(start).or_default() += 1;
+    }
     let mut counts = Vec::new();
     for (name, value, start) in given.map(Answer::items_with_offsets).unwrap_or_default() {
-        let matched = unmatched.iter().position(|&(gold_name, gold_value, gold_start)| {
-            let offsets_agree = start.is_none() || gold_start.is_none() || start == gold_start;
-            name == gold_name && value == gold_value && offsets_agree
-        });
-        if let Some(at) = matched {
-            unmatched.swap_remove(at);
-            counts.push((name, Counts { tp: 1, ..Counts::default() }));
-        } else {
-            counts.push((name, Counts { fp: 1, ..Counts::default() }));
-        }
+        let is_right = unmatched.get_mut(&(name, value)).is_some_and(|starts| take_match(starts, start));
+        counts.push((name, Counts { tp: is_right.into(), fp: (!is_right).into(), fn_: 0 }));
     }
-    for (name, ..) in unmatched {
-        counts.push((name, Counts { fn_: 1, ..Counts::default() }));
+    for ((name, _), starts) in unmatched.into_iter().filter(|(_, starts)| !starts.is_empty()) {
+        counts.push((name, Counts { fn_: starts.values().sum(), ..Counts::default() }));
     }
     counts
+}
+
+/// Takes out one of the gold `starts` that agrees with `given`, and returns whether there was one.
+fn take_match(starts: &mut BTreeMap<Option<usize>, usize>, given: Option<usize>) -> bool {
+    let first = starts.keys().next().copied().filter(|first| first.is_none() || given.is_none());
+    let start = if starts.contains_key(&given) { given } else { first.unwrap_or(given) };
+    let Entry::Occupied(mut found) = starts.entry(start) else { return false };
+    *found.get_mut() -= 1;
+    if *found.get() == 0 {
+        found.remove();
+    }
+    true
 }
 
 /// Each gold row's counts. Where a prediction has no answer, or is missing, the row also earns a false positive.
@@ -151,9 +186,56 @@ fn commonest_answer(rows: &[Row]) -> Option<&Answer> {
 
 impl Gold {
     pub fn new(rows: Vec<Row>, train: &[Row], overlap: usize) -> Self {
-        let baseline = Prediction { answer: commonest_answer(train).cloned(), ..Prediction::default() };
-        let majority = main_score(&rows, &vec![baseline; rows.len()]);
-        Self { majority, overlap, rows }
+        let majority = main_score(&rows, &vec![commonest_answer(train).cloned().into(); rows.len()]);
+        Self { majority, baseline: None, overlap, rows, slices: Slices::new() }
+    }
+
+    /// Groups the rows by their value in each of `columns`. `baseline` has a prediction for each row, if there is one.
+    pub fn slice(
+        &mut self,
+        columns: &[String],
+        train: &[Row],
+        baseline: Option<&[Prediction]>,
+        overlap: &[Line],
+    ) {
+        let commonest = Prediction::from(commonest_answer(train).cloned());
+        let overlap: HashSet<String> = overlap.iter().map(Line::to_string).collect();
+        for (number, column) in columns.iter().enumerate() {
+            let mut groups: BTreeMap<&str, Vec<usize>> = BTreeMap::new();
+            for (place, row) in self.rows.iter().enumerate() {
+                groups.entry(&row.slices[number]).or_default().push(place);
+            }
+            let mut slices = BTreeMap::new();
+            for (value, places) in groups {
+                let rows = self.rows_at(&places);
+                let slice = Slice {
+                    majority: main_score(&rows, &vec![commonest.clone(); rows.len()]),
+                    baseline: baseline.map(|predictions| main_score(&rows, &select(predictions, &places))),
+                    overlap: rows.iter().filter(|row| overlap.contains(&row.line.to_string())).count(),
+                    rows: places,
+                };
+                slices.insert(value.to_owned(), slice);
+            }
+            self.slices.insert(column.clone(), slices);
+        }
+    }
+
+    fn rows_at(&self, places: &[usize]) -> Vec<Row> {
+        places.iter().map(|place| self.rows[*place].clone()).collect()
+    }
+
+    fn score_slices(&self, predictions: &[Prediction]) -> Slices<Metrics> {
+        let score = |(value, slice): (&String, &Slice)| {
+            let Slice { majority, baseline, overlap, .. } = *slice;
+            let gold =
+                Self { majority, baseline, overlap, rows: self.rows_at(&slice.rows), slices: Slices::new() };
+            let metrics = gold.score(&select(predictions, &slice.rows));
+            (value.clone(), Metrics { per_label: BTreeMap::new(), ..metrics })
+        };
+        self.slices
+            .iter()
+            .map(|(column, slices)| (column.clone(), slices.iter().map(score).collect()))
+            .collect()
     }
 
     pub fn texts(&self) -> Vec<&str> {
@@ -184,6 +266,7 @@ impl Gold {
             interval_high: interval.high,
             standard_error: interval.standard_error,
             majority: self.majority,
+            baseline: self.baseline,
             ece: calibration_error(&self.rows, predictions),
             coverage: share(covered, rows),
             covered_accuracy: if one_label && covered > 0 { Some(share(right, covered)) } else { None },
@@ -194,6 +277,7 @@ impl Gold {
                 .into_iter()
                 .map(|(name, counts)| (name.to_owned(), LabelScores::new(counts)))
                 .collect(),
+            slices: self.score_slices(predictions),
         }
     }
 }
@@ -205,6 +289,36 @@ impl Metrics {
             Some(accuracy) => ("accuracy", accuracy),
             None => ("micro_f1", self.micro_f1.unwrap_or(f64::NAN)),
         }
+    }
+
+    /// Whether there is a baseline, and the model is no better. A perfect score needs no more.
+    pub fn trails_baseline(&self) -> bool {
+        let (_, score) = self.main();
+        score < 1.0 && self.baseline.is_some_and(|baseline| score <= baseline)
+    }
+
+    /// A heading, then a row for each slice. Empty if there are none.
+    pub fn slice_rows(&self) -> Vec<Vec<String>> {
+        let mut rows = Vec::new();
+        for (column, slices) in &self.slices {
+            for (value, slice) in slices {
+                rows.push(vec![
+                    format!("{column}={value}"),
+                    format!("{:.4}", slice.main().1),
+                    format!("{:.3} to {:.3}", slice.interval_low, slice.interval_high),
+                    slice.baseline.map_or("-".into(), |baseline| format!("{baseline:.4}")),
+                    format!("{:.4}", slice.macro_f1),
+                    slice.rows.to_string(),
+                ]);
+            }
+        }
+        if !rows.is_empty() {
+            rows.insert(
+                0,
+                ["slice", self.main().0, "95%", "baseline", "macro_f1", "rows"].map(String::from).into(),
+            );
+        }
+        rows
     }
 
     /// A heading, then a row for each label or field.
@@ -228,10 +342,11 @@ impl fmt::Display for Metrics {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let (name, value) = self.main();
         let Self { interval_low, interval_high, majority, macro_f1, malformed, rows, .. } = self;
-        write!(
-            f,
-            "{name} {value:.4} (95%: {interval_low:.3} to {interval_high:.3}; majority {majority:.3}), "
-        )?;
+        write!(f, "{name} {value:.4} (95%: {interval_low:.3} to {interval_high:.3}; ")?;
+        if let Some(baseline) = self.baseline {
+            write!(f, "baseline {baseline:.4}, ")?;
+        }
+        write!(f, "majority {majority:.3}), ")?;
         write!(f, "macro_f1 {macro_f1:.4}, {malformed} malformed of {rows} rows")?;
         if let Some(ece) = self.ece {
             write!(f, ", ece {ece:.3}")?;
@@ -251,10 +366,10 @@ impl fmt::Display for Metrics {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::row::{Field, Line};
+    use crate::row::Field;
 
     fn gold(answers: Vec<Answer>) -> Gold {
-        let row = |answer| Row { line: Line::Number(1), text: String::new(), answer };
+        let row = |answer| Row::new(Line::Number(1), String::new(), answer);
         let rows: Vec<Row> = answers.into_iter().map(row).collect();
         Gold::new(rows.clone(), &rows, 0)
     }

@@ -66,15 +66,33 @@ pub fn paired_p(a: &[Counts], b: &[Counts]) -> f64 {
         let gaps = (0..masks).map(|mask| f1_gap(shared, &differing, |row| (mask >> row) & 1 == 1));
         return gaps.filter(|gap| *gap >= observed).count() as f64 / masks as f64;
     }
+    let right = Counts { tp: 1, fp: 0, fn_: 0 };
+    let wrong = Counts { tp: 0, fp: 1, fn_: 1 };
+    if differing.iter().all(|pair| [(right, wrong), (wrong, right)].contains(pair)) {
+        return sign_test(differing.iter().filter(|(a, _)| *a == right).count(), differing.len());
+    }
     let mut random = ChaCha8Rng::seed_from_u64(0);
+    let mut coins = vec![0_u8; differing.len().div_ceil(8)];
     // The observed gap counts as one more draw.
     let mut as_far_apart = 1_usize;
     for _ in 0..DRAWS {
-        if f1_gap(shared, &differing, |_| random.random()) >= observed {
+        random.fill_bytes(&mut coins);
+        if f1_gap(shared, &differing, |row| (coins[row / 8] >> (row % 8)) & 1 == 1) >= observed {
             as_far_apart += 1;
         }
     }
     as_far_apart as f64 / (DRAWS + 1) as f64
+}
+
+/// The chance that a fair coin's `tosses` are split at least as unevenly as `heads` and the rest.
+fn sign_test(heads: usize, tosses: usize) -> f64 {
+    let mut log_chance = -(tosses as f64) * std::f64::consts::LN_2;
+    let mut tail = 0.0;
+    for count in 0..=heads.min(tosses - heads) {
+        tail += log_chance.exp();
+        log_chance += ((tosses - count) as f64 / (count + 1) as f64).ln();
+    }
+    (2.0 * tail).min(1.0)
 }
 
 /// How far apart the two sides' F1 lie, once the differing rows that `exchange` picks have changed sides.
@@ -82,15 +100,24 @@ fn f1_gap(shared: Counts, differing: &[(Counts, Counts)], mut exchange: impl FnM
     let mut left = shared;
     let mut right = shared;
     for (row, &(a, b)) in differing.iter().enumerate() {
-        if exchange(row) {
-            left += b;
-            right += a;
-        } else {
-            left += a;
-            right += b;
-        }
+        // Without a branch, which a coin would make the processor guess wrongly half of the time.
+        let sides = [a, b];
+        let first = usize::from(exchange(row));
+        left += sides[first];
+        right += sides[1 - first];
     }
     (left.f1() - right.f1()).abs()
+}
+
+/// Whether the mean of `a` is below that of `b` by more than twice the standard error of their paired differences.
+pub fn is_clearly_lower(a: &[f64], b: &[f64]) -> bool {
+    const FEWEST_PAIRS: usize = 10;
+    if a.len() != b.len() || a.len() < FEWEST_PAIRS {
+        return false;
+    }
+    let gains: ndarray::Array1<f64> = b.iter().zip(a).map(|(b, a)| b - a).collect();
+    let count = gains.len() as f64;
+    gains.sum() / count > 2.0 * gains.std(1.0) / count.sqrt()
 }
 
 #[cfg(test)]

@@ -1,5 +1,6 @@
 //! Text to token ids and back: vocabularies, prompts, offsets and tags.
 
+pub mod clean;
 pub mod offsets;
 pub mod pieces;
 pub mod prompt;
@@ -7,3 +8,4 @@ pub mod rule;
 pub mod tags;
 pub mod tokenizer;
 pub mod vocab;
+pub mod words;

@@ -1,6 +1,7 @@
 //! Where values stand in a text, and where its words start and end. Offsets here are bytes.
 
 use std::cmp::Reverse;
+use std::collections::{BTreeMap, HashMap};
 use std::ops::Range;
 
 use unicode_segmentation::{GraphemeCursor, UnicodeSegmentation};
@@ -22,12 +23,19 @@ pub fn value_offsets<'a>(text: &str, answer: &'a Answer) -> Vec<ValueSpan<'a>> {
     items.retain(|(_, value, _)| !value.is_empty());
     items.sort_by_key(|(_, value, _)| Reverse(value.len()));
     let mut spans = Vec::new();
+    let mut taken = Taken::default();
+    // For each value, its first occurrence and those that have not been found to be taken.
+    let mut places = HashMap::new();
     for (field, value, start) in items {
-        let range = match start {
-            Some(start) => Some(start..start + value.len()),
-            None => first_free(&occurrences(text, value), &spans),
-        };
+        let range = start.map(|start| start..start + value.len()).or_else(|| {
+            let (first, rest) = places.entry(value).or_insert_with(|| {
+                let all = occurrences(text, value);
+                (all.first().cloned(), all.into_iter())
+            });
+            rest.find(|range| taken.is_free(range)).or(first.clone())
+        });
         if let Some(range) = range {
+            taken.take(&range);
             spans.push(ValueSpan { field, value, range });
         }
     }
@@ -35,17 +43,38 @@ pub fn value_offsets<'a>(text: &str, answer: &'a Answer) -> Vec<ValueSpan<'a>> {
     spans
 }
 
-/// The first of `candidates` that overlaps none of `taken`, or failing that, the first.
-fn first_free(candidates: &[Range<usize>], taken: &[ValueSpan]) -> Option<Range<usize>> {
-    let is_free = |range: &&Range<usize>| {
-        taken.iter().all(|other| other.range.end <= range.start || range.end <= other.range.start)
-    };
-    candidates.iter().find(is_free).or(candidates.first()).cloned()
+/// Of spans that overlap, the longest is kept, and of equals the first. They come in the text's order.
+pub fn without_overlaps(mut spans: Vec<ValueSpan>) -> Vec<ValueSpan> {
+    spans.sort_by_key(|span| Reverse(span.range.len()));
+    let mut taken = Taken::default();
+    spans.retain(|span| taken.take(&span.range));
+    spans.sort_by_key(|span| span.range.start);
+    spans
+}
+
+/// Ranges that do not overlap, as each one's end by its start.
+#[derive(Default)]
+struct Taken(BTreeMap<usize, usize>);
+
+impl Taken {
+    fn is_free(&self, range: &Range<usize>) -> bool {
+        self.0.range(..range.end).next_back().is_none_or(|(_, end)| *end <= range.start)
+    }
+
+    /// Returns whether it was free.
+    fn take(&mut self, range: &Range<usize>) -> bool {
+        self.is_free(range) && self.0.insert(range.start, range.end).is_none()
+    }
 }
 
 /// Where `value` stands in `text`, in bytes: as whole words, or failing that, anywhere.
 pub fn occurrences(text: &str, value: &str) -> Vec<Range<usize>> {
-    let starts = text.char_indices().map(|(at, _)| at).filter(|at| text[*at..].starts_with(value));
+    // Occurrences may overlap, which `match_indices` would miss.
+    let next = |at: &usize| {
+        let from = at + text[*at..].chars().next()?.len_utf8();
+        Some(from + text[from..].find(value)?)
+    };
+    let starts = std::iter::successors(text.find(value), next).filter(|at| *at < text.len());
     let (whole, partial): (Vec<_>, Vec<_>) = starts
         .map(|at| at..at + value.len())
         .partition(|range| starts_word(text, range.start) && ends_word(text, range.end));

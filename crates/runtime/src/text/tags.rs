@@ -1,5 +1,7 @@
 //! A spans head's tags, and which may follow which.
 
+use std::collections::{HashMap, HashSet};
+
 use crate::schema::Schema;
 
 #[derive(Clone, Debug)]
@@ -39,10 +41,11 @@ fn split_name(name: &str) -> (Option<&str>, bool) {
 impl Tag {
     /// Reads a checkpoint's tags too: BIOES, BILOU, bare names or, with `iob1`, IOB1.
     pub fn parse_all(names: &[String], iob1: bool) -> Vec<Self> {
+        let split: HashSet<(Option<&str>, bool)> = names.iter().map(|name| split_name(name)).collect();
         let mut tags = Vec::new();
         for name in names {
             let (field, begins) = split_name(name);
-            let field_has_begin_tag = names.iter().any(|other| split_name(other) == (field, true));
+            let field_has_begin_tag = split.contains(&(field, true));
             tags.push(Self {
                 field: field.map(str::to_owned),
                 opens: begins || iob1 || !field_has_begin_tag,
@@ -58,19 +61,41 @@ impl Tag {
     }
 }
 
-/// The training target for a word, which may be the `first` of its span, the `last`, or both.
-pub fn target_tag(tags: &[Tag], field: Option<&str>, first: bool, last: bool) -> Option<usize> {
-    let fits = |tag: &Tag| {
-        let fits_position = if first { tag.opens } else { tag.continues };
-        fits_position && tag.field.as_deref() == field
-    };
-    (0..tags.len()).filter(|at| fits(&tags[*at])).min_by_key(|at| tags[*at].closes != last)
+/// A head's tags, with what it takes to find those of one field at once.
+#[derive(Clone, Debug, Default)]
+pub struct TagSet {
+    pub tags: Vec<Tag>,
+    /// Outside any span, the field is "".
+    by_field: HashMap<String, Vec<usize>>,
+    /// For each tag, those that it can carry on.
+    predecessors: Vec<Vec<usize>>,
+}
+
+impl TagSet {
+    pub fn new(names: &[String], iob1: bool) -> Self {
+        let tags = Tag::parse_all(names, iob1);
+        let mut by_field: HashMap<String, Vec<usize>> = HashMap::new();
+        for (at, tag) in tags.iter().enumerate() {
+            by_field.entry(tag.field.clone().unwrap_or_default()).or_default().push(at);
+        }
+        let carried_on = |tag: &Tag| {
+            let own = by_field[tag.field.as_deref().unwrap_or_default()].iter().copied();
+            own.filter(|other| tag.carries_on(&tags[*other])).collect()
+        };
+        Self { predecessors: tags.iter().map(carried_on).collect(), by_field, tags }
+    }
+
+    /// The training target for a word, which may be the `first` of its span, the `last`, or both.
+    pub fn target(&self, field: Option<&str>, first: bool, last: bool) -> Option<usize> {
+        let fits = |tag: &Tag| tag.field.as_deref() == field && if first { tag.opens } else { tag.continues };
+        let own = self.by_field.get(field.unwrap_or_default())?.iter().copied();
+        own.filter(|at| fits(&self.tags[*at])).min_by_key(|at| self.tags[*at].closes != last)
+    }
 }
 
 /// The likeliest tags among which every `I-` carries on a span of its own field (Viterbi).
-pub fn best_path(tags: &[Tag], logits: &[(usize, Vec<f32>)]) -> Vec<usize> {
-    let carried_on = |tag: &Tag| (0..tags.len()).filter(|other| tag.carries_on(&tags[*other])).collect();
-    let predecessors: Vec<Vec<usize>> = tags.iter().map(carried_on).collect();
+pub fn best_path(set: &TagSet, logits: &[(usize, Vec<f32>)]) -> Vec<usize> {
+    let TagSet { tags, predecessors, .. } = set;
     // For each tag, the score of the best path that ends in it. A text starts outside any span.
     let mut totals: Vec<f32> =
         tags.iter().map(|tag| if tag.field.is_none() { 0.0 } else { f32::MIN }).collect();
@@ -108,20 +133,21 @@ fn best_of(totals: &[f32], among: impl Iterator<Item = usize>) -> Option<usize> 
 mod tests {
     use super::*;
 
-    fn parse(names: &str, iob1: bool) -> Vec<Tag> {
+    fn parse(names: &str, iob1: bool) -> TagSet {
         let names: Vec<String> = names.split(' ').map(String::from).collect();
-        Tag::parse_all(&names, iob1)
+        TagSet::new(&names, iob1)
     }
 
     #[test]
     fn a_checkpoints_own_scheme_is_trained_on_and_read() {
         let bioes = parse("B-a E-a I-a O S-a", false);
-        let target = |first, last| target_tag(&bioes, Some("a"), first, last);
+        let target = |first, last| bioes.target(Some("a"), first, last);
         assert_eq!(target(true, false), Some(0));
         assert_eq!(target(false, false), Some(2));
         assert_eq!(target(false, true), Some(1));
         assert_eq!(target(true, true), Some(4));
 
+        let bioes = &bioes.tags;
         let inside = &bioes[2];
         assert!(inside.carries_on(&bioes[0]));
         assert!(!inside.carries_on(&bioes[1]));

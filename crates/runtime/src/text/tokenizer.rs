@@ -3,8 +3,12 @@
 use std::borrow::Cow;
 use std::collections::HashMap;
 use std::ops::Range;
+use std::sync::OnceLock;
 
 use anyhow::{Context, Result, anyhow};
+use serde::Deserialize;
+use tokenizers::models::wordpiece::WordPiece;
+use tokenizers::{AddedToken, NormalizerWrapper, PreTokenizerWrapper};
 
 use super::pieces::{self, MARKS, PAIR};
 use super::vocab::{Scheme, Token, Vocab, byte_characters};
@@ -14,7 +18,8 @@ pub struct Tokenizer {
     inner: tokenizers::Tokenizer,
     /// What each id spells.
     bytes: Vec<Vec<u8>>,
-    by_bytes: HashMap<Vec<u8>, u32>,
+    /// Only a generator needs it.
+    by_bytes: OnceLock<HashMap<Vec<u8>, u32>>,
     /// In ascending order.
     control: Vec<u32>,
     /// The most bytes that one token spells.
@@ -32,18 +37,12 @@ impl Tokenizer {
             (0..).zip(&vocab.tokens).filter(|(_, token)| token.is_control()).map(|(id, _)| id).collect();
         let inner = load(vocab, &control)?;
         let bytes = spellings(vocab);
-        let mut by_bytes = HashMap::with_capacity(bytes.len());
-        for (id, spelling) in (0..).zip(&bytes) {
-            if control.binary_search(&id).is_err() {
-                by_bytes.insert(spelling.clone(), id);
-            }
-        }
         let longest = bytes.iter().map(Vec::len).max().unwrap_or(1);
         let id_of = |text: &str| vocab.id(text).map(|id| id as u32);
         let before = vocab.before.as_deref().and_then(id_of);
         let after = vocab.after.as_deref().and_then(id_of);
         let between = vocab.between().into_iter().filter_map(id_of).collect();
-        Ok(Self { inner, bytes, by_bytes, control, longest, before, after, between })
+        Ok(Self { inner, bytes, by_bytes: OnceLock::new(), control, longest, before, after, between })
     }
 
     pub fn size(&self) -> usize {
@@ -81,8 +80,23 @@ impl Tokenizer {
     /// As much of `text` as takes `limit` tokens: its start, or that of each of its pieces. The only mark that is
     /// left is a pair's, if the base reads pairs.
     pub fn truncate<'a>(&self, text: &'a str, limit: usize) -> Result<Cow<'a, str>> {
+        self.shorten(text, limit, |piece, limit| Ok(self.start_of(piece, limit)?.into()))
+    }
+
+    /// As [`Self::truncate`], but what is cut keeps its end too.
+    pub fn truncate_middle<'a>(&self, text: &'a str, limit: usize) -> Result<Cow<'a, str>> {
+        self.shorten(text, limit, |piece, limit| self.ends_of(piece, limit))
+    }
+
+    /// `cut` takes one piece to a number of tokens.
+    fn shorten<'a>(
+        &self,
+        text: &'a str,
+        limit: usize,
+        cut: impl Fn(&'a str, usize) -> Result<Cow<'a, str>>,
+    ) -> Result<Cow<'a, str>> {
         if !text.contains(MARKS) {
-            return Ok(self.start_of(text, limit)?.into());
+            return cut(text, limit);
         }
         let all: Vec<&str> = text.split(MARKS).collect();
         let is_pair = all.len() == 2 && text.contains(PAIR) && !self.between.is_empty();
@@ -95,7 +109,11 @@ impl Tokenizer {
         let mut read = String::new();
         for (number, share) in pieces::shares(&lengths, room).into_iter().enumerate() {
             let piece = all[number];
-            read += if share < lengths[number] { self.start_of(piece, share)?.trim_end() } else { piece };
+            if share < lengths[number] {
+                read += cut(piece, share)?.trim_end();
+            } else {
+                read += piece;
+            }
             read += marks.get(number).map_or("", |mark| mark);
         }
         Ok(if is_pair { read.into() } else { self.start_of(&read, limit)?.to_owned().into() })
@@ -111,13 +129,35 @@ impl Tokenizer {
         Ok(offsets.get(limit).map_or(text, |first_out| &text[..first_out.start]))
     }
 
+    fn ends_of<'a>(&self, text: &'a str, limit: usize) -> Result<Cow<'a, str>> {
+        let whole = self.start_of(text, limit)?;
+        let from_end = limit / 4;
+        if whole.len() == text.len() || from_end == 0 {
+            return Ok(whole.into());
+        }
+        let start = self.start_of(text, limit - from_end)?;
+        let rest = text[start.len()..].trim_end();
+        let rest = &rest[rest.ceil_char_boundary(rest.len().saturating_sub(self.longest * from_end))..];
+        let (_, offsets) = self.encode_with_offsets(rest)?;
+        let kept = &offsets[offsets.len().saturating_sub(from_end)..];
+        // The rest of a word would take other tokens than it did within the word.
+        let follows_space =
+            |at: usize| rest[..at].ends_with(char::is_whitespace) || rest[at..].starts_with(' ');
+        let first = kept.iter().find(|token| follows_space(token.start)).or(kept.first());
+        let end = first.map_or("", |token| &rest[token.start..]);
+        Ok(format!("{} {}", start.trim_end(), end.trim_start()).into())
+    }
+
     pub fn spelling(&self, id: u32) -> &[u8] {
         &self.bytes[id as usize]
     }
 
     /// The one token that spells `bytes`, if there is one.
     pub fn whole(&self, bytes: &[u8]) -> Option<u32> {
-        self.by_bytes.get(bytes).copied()
+        let by_bytes = self.by_bytes.get_or_init(|| {
+            self.bytes.iter().cloned().zip(0..).filter(|(_, id)| !self.is_control(*id)).collect()
+        });
+        by_bytes.get(bytes).copied()
     }
 
     /// A fixed part of an answer, as one token if it can be.
@@ -150,6 +190,32 @@ impl Tokenizer {
 
 /// A tokenizer that reads the names of the `control` tokens as plain text.
 fn load(vocab: &Vocab, control: &[u32]) -> Result<tokenizers::Tokenizer> {
+    let loaded =
+        if vocab.scheme == Scheme::WordPiece { build_word_piece(vocab) } else { parse(vocab, control) };
+    let mut tokenizer = loaded.map_err(|error| {
+        bad_input(format!("tokenizer.json cannot be loaded: {error}"), "download or save the tokenizer again")
+    })?;
+    tokenizer.set_encode_special_tokens(true);
+    Ok(tokenizer)
+}
+
+/// Going through JSON would take most of a small encoder's cold start.
+fn build_word_piece(vocab: &Vocab) -> tokenizers::Result<tokenizers::Tokenizer> {
+    let ids: tokenizers::models::bpe::Vocab =
+        vocab.tokens.iter().map(|token| token.text.clone()).zip(0..).collect();
+    let model = WordPiece::builder()
+        .vocab(ids)
+        .unk_token(vocab.unknown.clone().ok_or("it has no unk_token")?)
+        .max_input_chars_per_word(usize::deserialize(&vocab.json["model"]["max_input_chars_per_word"])?);
+    let mut tokenizer = tokenizers::Tokenizer::new(model.build()?);
+    tokenizer.with_normalizer(Option::<NormalizerWrapper>::deserialize(&vocab.json["normalizer"])?)?;
+    tokenizer.with_pre_tokenizer(Option::<PreTokenizerWrapper>::deserialize(&vocab.json["pre_tokenizer"])?);
+    let added = vocab.tokens.iter().filter_map(|token| token.added.as_ref()).map(AddedToken::deserialize);
+    tokenizer.add_tokens(added.collect::<Result<Vec<_>, _>>()?)?;
+    Ok(tokenizer)
+}
+
+fn parse(vocab: &Vocab, control: &[u32]) -> tokenizers::Result<tokenizers::Tokenizer> {
     let mut json = vocab.to_json();
     if vocab.scheme == Scheme::Unigram {
         // Unigram would find `<s>` in a text as it finds any piece. No piece of a text starts with a space.
@@ -160,11 +226,7 @@ fn load(vocab: &Vocab, control: &[u32]) -> Result<tokenizers::Tokenizer> {
             added.retain(|entry| entry["special"] != true);
         }
     }
-    let mut tokenizer = tokenizers::Tokenizer::from_bytes(serde_json::to_vec(&json)?).map_err(|error| {
-        bad_input(format!("tokenizer.json cannot be loaded: {error}"), "download or save the tokenizer again")
-    })?;
-    tokenizer.set_encode_special_tokens(true);
-    Ok(tokenizer)
+    tokenizers::Tokenizer::from_bytes(serde_json::to_vec(&json)?)
 }
 
 /// The bytes that each token spells.

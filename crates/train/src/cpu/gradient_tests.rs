@@ -114,9 +114,9 @@ fn rule_7_every_tensors_gradient_matches_finite_differences() {
 fn merged_adapters_compute_what_they_did_while_attached() {
     let Model { architecture, mut weights, .. } = Model::sample("llama", Output::next_token(), false);
     let given = TrainSettings { lora: Some(2), freeze: 1, ..TrainSettings::default() };
-    let settings = Settings::new(&given, &architecture, &Schema::Label { labels: names() }, 1);
+    let settings = Settings::new(&given, &architecture, &Schema::Label { labels: names() }, 1, 1);
     let opened = [7, 3];
-    adapters::attach(&architecture, &mut weights, opened.len(), &settings);
+    adapters::attach(&architecture, &mut weights, opened.len(), settings.adapters());
     assert!(!weights.contains_key(&Module::Up.of(0).with(ParamKind::LoraUp)));
 
     // These start at zero, where a wrong merge would not show.

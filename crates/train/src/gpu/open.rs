@@ -14,7 +14,7 @@ use crate::gpu::trace;
 use crate::visible;
 
 const NVIDIA: u32 = 0x10de;
-const ON_METAL: bool = cfg!(all(feature = "metal", target_os = "macos"));
+const ON_METAL: bool = cfg!(target_os = "macos");
 
 /// An adapter can be opened only once in a process.
 static OPENED: Mutex<Vec<(Card, Gpu)>> = Mutex::new(Vec::new());

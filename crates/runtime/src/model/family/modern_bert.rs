@@ -5,7 +5,7 @@ use serde_json::Value;
 
 use super::bert::BERT;
 use crate::kernels::activation::Activation;
-use crate::model::architecture::{Architecture, Entry, Family, Keys, Layer, Pooling};
+use crate::model::architecture::{Architecture, Entry, Family, Keys, Layer};
 use crate::model::config_keys::{Config, is_plain_rope};
 use crate::model::param::Module::*;
 
@@ -46,9 +46,13 @@ pub const MODERN_BERT: Family = Family {
 };
 
 fn read(config: &Config, arch: &mut Architecture) -> Result<()> {
-    config.require_off(&["attention_bias", "mlp_bias", "norm_bias", "classifier_bias", "rope_scaling"])?;
-    config.require("classifier_activation", |name| name == "gelu")?;
-    config.require("classifier_pooling", |name| name == "cls" || name == "mean")?;
+    config.require_off(&["attention_bias", "mlp_bias", "norm_bias", "rope_scaling"])?;
+    // A checkpoint without a head may have any keys for one. It gets a new head, which `write` describes.
+    if !arch.output.generates() {
+        config.require_off(&["classifier_bias"])?;
+        config.require("classifier_activation", |name| name == "gelu")?;
+        config.require("classifier_pooling", |name| name == "cls" || name == "mean")?;
+    }
     config.require("rope_parameters", |kinds| {
         kinds.as_object().is_some_and(|kinds| kinds.values().all(is_plain_rope))
     })?;
@@ -56,9 +60,6 @@ fn read(config: &Config, arch: &mut Architecture) -> Result<()> {
         let known = |one: &Value| one == GLOBAL || one == LOCAL;
         types.as_array().is_some_and(|types| types.len() == arch.layers.len() && types.iter().all(known))
     })?;
-    if config.0["classifier_pooling"] == "mean" {
-        arch.pooling = Pooling::Mean;
-    }
     let theta = |kind: &str, key, default| {
         Config(&config.0["rope_parameters"][kind]).real("rope_theta", Some(config.real(key, Some(default))?))
     };
@@ -77,5 +78,10 @@ fn read(config: &Config, arch: &mut Architecture) -> Result<()> {
 }
 
 fn write(arch: &Architecture, json: &mut Value) {
+    for (key, own) in [("classifier_activation", Value::from("gelu")), ("classifier_bias", false.into())] {
+        if let Some(value) = json.get_mut(key) {
+            *value = own;
+        }
+    }
     json["layer_types"] = arch.layers.iter().map(|layer| layer.window.map_or(GLOBAL, |_| LOCAL)).collect();
 }

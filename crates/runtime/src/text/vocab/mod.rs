@@ -1,6 +1,6 @@
 //! A `tokenizer.json` opened for editing: tokens are added and removed, and the rest renumbered.
 
-mod read;
+pub mod read;
 mod sample;
 mod trim;
 mod write;
@@ -129,6 +129,13 @@ impl Vocab {
             if !known.contains(&text) {
                 self.tokens.push(Token { text, ..Token::default() });
             }
+        }
+    }
+
+    /// llama.cpp's byte-level BPE does not compose accents, so a model that is yet to be trained learns not to either.
+    pub fn stop_composing(&mut self) {
+        if self.scheme == Scheme::ByteBpe && self.normalizers().iter().all(|step| step["type"] == "NFC") {
+            self.json["normalizer"] = Value::Null;
         }
     }
 

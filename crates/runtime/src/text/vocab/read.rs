@@ -1,9 +1,10 @@
 //! Reading a `tokenizer.json`, or a BERT's `vocab.txt`.
 
-use std::collections::BTreeMap;
-use std::path::{Path, PathBuf};
+use std::collections::{BTreeMap, HashSet};
+use std::path::Path;
 
 use anyhow::Result;
+use serde::Serialize;
 use serde_json::{Map, Value, json};
 
 use super::{GET_IT_AGAIN, Scheme, Token, Vocab, control_entry, steps};
@@ -14,24 +15,74 @@ fn damaged(what: &str) -> anyhow::Error {
     bad_input(format!("the tokenizer is damaged: {what}"), GET_IT_AGAIN)
 }
 
+/// The content of the files beside a tokenizer, which have the last word in Transformers. Each may be null.
+#[derive(Serialize)]
+pub struct TokenizerSettings {
+    /// `tokenizer_config.json`.
+    pub config: Value,
+    /// `added_tokens.json`, which maps each text to its id.
+    pub added: Value,
+}
+
+impl TokenizerSettings {
+    /// `json` is the content of a `tokenizer.json`.
+    fn apply(&self, json: &mut Value) {
+        let config = &self.config;
+        // The generic classes take the file as it is.
+        let is_generic = ["PreTrainedTokenizerFast", "TokenizersBackend"]
+            .iter()
+            .any(|name| config["tokenizer_class"] == *name);
+        if json["normalizer"]["type"] == "BertNormalizer" && !is_generic {
+            let keys = [
+                ("do_lower_case", "lowercase"),
+                ("strip_accents", "strip_accents"),
+                ("tokenize_chinese_chars", "handle_chinese_chars"),
+            ];
+            for (theirs, own) in keys.into_iter().filter(|(theirs, _)| config[theirs].is_boolean()) {
+                json["normalizer"][own] = config[theirs].clone();
+            }
+        }
+        let Some(listed) = json.get_mut("added_tokens").and_then(Value::as_array_mut) else { return };
+        let described = config["added_tokens_decoder"].as_object().into_iter().flatten();
+        let mut more: Vec<(Option<u64>, Value)> =
+            described.map(|(id, entry)| (id.parse().ok(), entry.clone())).collect();
+        for (text, id) in self.added.as_object().into_iter().flatten() {
+            let is_special =
+                config["additional_special_tokens"].as_array().is_some_and(|all| all.contains(&json!(text)));
+            more.push((
+                id.as_u64(),
+                json!({"content": text, "special": is_special, "normalized": !is_special}),
+            ));
+        }
+        let mut known: HashSet<u64> = listed.iter().filter_map(|entry| entry["id"].as_u64()).collect();
+        for (id, given) in more {
+            if let Some((id, text)) = id.zip(given["content"].as_str())
+                && known.insert(id)
+            {
+                let mut entry = control_entry(id as usize, text);
+                for key in ["single_word", "lstrip", "rstrip", "normalized", "special"] {
+                    entry[key] = (given[key] == true).into();
+                }
+                listed.push(entry);
+            }
+        }
+    }
+}
+
 impl Vocab {
     pub fn read(path: &Path) -> Result<Self> {
         let json: Value = files::read_input_json(path, GET_IT_AGAIN)?;
         Self::from_json(json).map_err(|error| error.context(path.display().to_string()))
     }
 
-    /// `paths` are a `tokenizer.json`, or a BERT's `vocab.txt` and perhaps its `tokenizer_config.json`.
-    pub fn read_base(paths: &[PathBuf]) -> Result<Self> {
-        let path = &paths[0];
-        if !path.ends_with("vocab.txt") {
-            return Self::read(path);
-        }
-        let settings: Value = match paths.get(1) {
-            Some(config) => files::read_input_json(config, GET_IT_AGAIN)?,
-            None => Value::Null,
+    /// `path` is a `tokenizer.json`, or a BERT's `vocab.txt`.
+    pub fn read_base(path: &Path, settings: &TokenizerSettings) -> Result<Self> {
+        let mut json = if path.ends_with("vocab.txt") {
+            bert_tokenizer(&String::from_utf8_lossy(&files::read(path)?))
+        } else {
+            files::read_input_json(path, GET_IT_AGAIN)?
         };
-        let words = files::read(path)?;
-        let json = bert_tokenizer(&String::from_utf8_lossy(&words), &settings);
+        settings.apply(&mut json);
         Self::from_json(json).map_err(|error| error.context(path.display().to_string()))
     }
 
@@ -56,8 +107,8 @@ impl Vocab {
     }
 }
 
-/// The `tokenizer.json` that stands for a `vocab.txt` and its `tokenizer_config.json`.
-fn bert_tokenizer(words: &str, settings: &Value) -> Value {
+/// The `tokenizer.json` that stands for a `vocab.txt`.
+fn bert_tokenizer(words: &str) -> Value {
     let ids: Map<String, Value> =
         words.lines().enumerate().map(|(id, word)| (word.to_owned(), id.into())).collect();
     let mut added = Vec::new();
@@ -70,9 +121,8 @@ fn bert_tokenizer(words: &str, settings: &Value) -> Value {
         "version": "1.0",
         "added_tokens": added,
         "normalizer": {
-            "type": "BertNormalizer", "clean_text": true, "strip_accents": settings["strip_accents"],
-            "handle_chinese_chars": settings["tokenize_chinese_chars"] != false,
-            "lowercase": settings["do_lower_case"] != false,
+            "type": "BertNormalizer", "clean_text": true, "strip_accents": null,
+            "handle_chinese_chars": true, "lowercase": true,
         },
         "pre_tokenizer": {"type": "BertPreTokenizer"},
         "post_processor": {"type": "BertProcessing", "cls": ["[CLS]"], "sep": ["[SEP]"]},

@@ -52,7 +52,7 @@ impl Vocab {
     }
 
     /// The commonest first, as far as the file tells.
-    fn by_frequency(&self) -> Vec<String> {
+    pub fn by_frequency(&self) -> Vec<String> {
         if !self.merges.is_empty() {
             return self.merges.iter().map(|(left, right)| format!("{left}{right}")).collect();
         }
@@ -64,9 +64,33 @@ impl Vocab {
         tokens.into_iter().map(|token| token.text.clone()).collect()
     }
 
-    /// Keeps the tokens in `used`, the alphabet, `budget` more of the commonest, and every token that a kept one
-    /// is merged from. So any text still encodes, and a text whose tokens were all in `used` encodes as before.
+    /// The ids of all that a text can be cut into, single characters too, with the commonest first.
+    pub fn ids_by_frequency(&self) -> Vec<usize> {
+        let ranked = self.by_frequency();
+        let ranks: HashMap<&str, usize> = ranked.iter().map(String::as_str).zip(0..).collect();
+        let mut ids: Vec<usize> =
+            (0..self.tokens.len()).filter(|id| self.tokens[*id].added.is_none()).collect();
+        ids.sort_by_cached_key(|id| ranks.get(self.tokens[*id].text.as_str()).copied().unwrap_or(usize::MAX));
+        // Only Unigram has scores, and those cover its characters too.
+        ids.sort_by(|a, b| self.tokens[*b].score.total_cmp(&self.tokens[*a].score));
+        ids
+    }
+
+    /// [`Self::trim_to`], with the commonest tokens for the budget.
     pub fn trim(&mut self, used: impl IntoIterator<Item = u32>, budget: usize) {
+        self.trim_to(used, &self.by_frequency(), budget);
+    }
+
+    /// Keeps the tokens in `used`, the alphabet, `budget` more from the start of `ranked`, and every token that a kept
+    /// one is merged from. So any text still encodes, and a text whose tokens were all in `used` encodes as before.
+    ///
+    /// Returns how far into `ranked` the budget reached.
+    pub fn trim_to(
+        &mut self,
+        used: impl IntoIterator<Item = u32>,
+        ranked: &[String],
+        budget: usize,
+    ) -> usize {
         let mut parts = Parts::new();
         for (left, right) in &self.merges {
             parts.entry(format!("{left}{right}")).or_default().extend([left.as_str(), right.as_str()]);
@@ -80,17 +104,17 @@ impl Vocab {
             keep(&mut kept, &parts, text);
         }
         let limit = kept.len().saturating_add(budget);
-        for text in self.by_frequency() {
-            if kept.len() >= limit {
-                break;
-            }
-            keep(&mut kept, &parts, &text);
+        let mut reached = 0;
+        while reached < ranked.len() && kept.len() < limit {
+            keep(&mut kept, &parts, &ranked[reached]);
+            reached += 1;
         }
         let opens_a_kept_word = |text: &String| {
             !parts.contains_key(text) && opened_token(text).is_some_and(|word| kept.contains(&word))
         };
         self.tokens.retain(|token| kept.contains(&token.text) || opens_a_kept_word(&token.text));
         self.merges.retain(|(left, right)| kept.contains(&format!("{left}{right}")));
+        reached
     }
 }
 
