@@ -21,11 +21,10 @@ pub fn checks(worker: &mut Worker, manifest: &Manifest) -> Result<Vec<Check>> {
         texts.push(format!("It starts here {filler}until it ends."));
     }
     let columns = manifest.columns.text_rule()?.columns;
-    let mut checks = Vec::new();
+    let mut rows = Vec::new();
     for first in 0..texts.len() {
         let cells = texts.iter().cycle().skip(first).map(|text| Value::from(text.as_str()));
-        let row: Map<String, Value> = columns.iter().cloned().zip(cells).collect();
-        checks.push(worker.check(row)?);
+        rows.push(Map::from_iter(columns.iter().cloned().zip(cells)));
     }
-    Ok(checks)
+    worker.check(rows)
 }

@@ -129,19 +129,20 @@ impl Located {
 
     /// The pretrained model behind it, and which of that one's layers are its own `layers`.
     pub fn origin(&self, context: &Context, layers: &[usize]) -> Result<Origin> {
+        let base_revision = self.revision(context)?;
         let base = match self {
             Self::Staged(bundle) => return Ok(bundle.manifest.origin.cut(layers)),
             Self::Checkpoint(Location::Hub { id, .. }) => id.clone(),
             Self::Checkpoint(Location::Folder(folder)) => {
                 // An origin is published with the bundle, so the folder's path is kept here instead.
-                let path = folder_note(context, &self.revision(context)?);
+                let path = folder_note(context, &base_revision);
                 // Jobs side by side may share a base.
                 let _lock = store::lock(&context.artifacts.join("work/bases.lock"))?;
                 atomic::write_json(&path, &std::path::absolute(folder)?.to_string_lossy())?;
                 folder.file_name().unwrap_or_default().to_string_lossy().into()
             }
         };
-        Ok(Origin { base, base_revision: self.revision(context)?, layers: layers.into() })
+        Ok(Origin { base, base_revision, layers: layers.into() })
     }
 
     /// With a staged model's head. Such a model gets back the tokens that `rows` need.

@@ -15,11 +15,12 @@ const CHECK: &str = "`checks` in `evidence.json` has a few made-up rows with the
 pub fn render(manifest: &Manifest) -> String {
     let head = &manifest.head;
     let mut steps = head.reading_steps();
+    let prepares_text = !steps.is_empty();
     steps.push(
         "Tokenize with `tokenizer.json`. A control token that the text spells out is plain text.".into(),
     );
     let mut differences = vec!["It reads a control token that a text spells out as that token.".to_owned()];
-    if !head.reading_steps().is_empty() {
+    if prepares_text {
         differences.push("It does not clean a text, and reads only a long one's start.".into());
     }
     let (own_steps, own_differences) = match head.output().reads {

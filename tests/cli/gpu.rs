@@ -149,18 +149,17 @@ fn the_probe_a_teacher_and_evaluate_run_on_the_training_device_with_the_cpus_res
 #[ignore = "needs a Vulkan adapter"]
 fn rule_7_a_killed_run_in_f16_resumes_to_the_same_bytes_and_loss_scale() {
     let project = on_gpu("bert");
-    project.edit_recipe("epochs = 2", "epochs = 8, precision = 'f16'");
+    project.edit_recipe("epochs = 2", "epochs = 4, precision = 'f16'");
     let unbroken = project.trained("--artifacts unbroken");
     let mut child =
         project.command("phase train").stderr(Stdio::piped()).stdout(Stdio::null()).spawn().unwrap();
-    // By then the first epoch is saved.
     assert!(
-        BufReader::new(child.stderr.take().unwrap()).lines().any(|line| line.unwrap().contains("epoch 2/8"))
+        BufReader::new(child.stderr.take().unwrap()).lines().any(|line| line.unwrap().contains("epoch 1/4"))
     );
     child.kill().unwrap();
     child.wait().unwrap();
     let resumed = project.ok("phase train").says("resuming after step");
-    assert_eq!(history(&resumed)["loss_scale"]["steady_steps"], 16);
+    assert_eq!(history(&resumed)["loss_scale"]["steady_steps"], 8);
     assert_eq!(project.trained(""), unbroken);
 }
 

@@ -28,8 +28,8 @@ impl ReadOptions {
     /// Each row as soon as it is read. Any answers in the file are passed over.
     pub fn unlabelled(&self, path: &Path) -> Result<impl Iterator<Item = Unlabelled> + use<>> {
         let name = formats::name_of(path);
-        Ok(self.unlabelled_with_cells(path)?.map(move |read| match read {
-            Ok((_, row)) => row,
+        Ok(self.unlabelled_with(path, |_| ())?.map(move |read| match read {
+            Ok(((), row)) => row,
             Err(error) => Unlabelled { place: name.clone(), id: None, text: Err(error) },
         }))
     }
@@ -39,13 +39,21 @@ impl ReadOptions {
         &self,
         path: &Path,
     ) -> Result<impl Iterator<Item = Result<(Map<String, Value>, Unlabelled)>> + use<>> {
+        self.unlabelled_with(path, Record::stored_cells)
+    }
+
+    fn unlabelled_with<T>(
+        &self,
+        path: &Path,
+        keep: fn(&Record) -> T,
+    ) -> Result<impl Iterator<Item = Result<(T, Unlabelled)>> + use<T>> {
         let options = Self { kind: None, ..self.clone() };
         options.stated_text()?;
         let Source { name, records, .. } = formats::open(path, &options)?;
         Ok(records.map(move |record| {
             let record = record?;
             let place = record.position.within(&name);
-            Ok((record.stored_cells(), options.row_to_answer(record, place)))
+            Ok((keep(&record), options.row_to_answer(record, place)))
         }))
     }
 

@@ -6,7 +6,7 @@ use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, bail, ensure};
 use toolkit_runtime::files::env;
 use ureq::http::{Method, Request, Response};
 use ureq::tls::{RootCerts, TlsConfig};
@@ -35,6 +35,7 @@ pub enum Payload<'a> {
 
 pub struct Client {
     agent: Agent,
+    endpoint: String,
     token: Option<String>,
     head_timeout: Duration,
     /// The longest that one connection may stream. A slow download reconnects and carries on.
@@ -63,14 +64,16 @@ impl Client {
             .http_status_as_error(false)
             .timeout_connect(Some(Duration::from_secs(15)))
             .user_agent(concat!("toolkit/", env!("CARGO_PKG_VERSION")));
-        Ok(Self { agent: config.build().into(), token, head_timeout, body_timeout })
+        Ok(Self {
+            agent: config.build().into(),
+            endpoint: endpoint.into(),
+            token,
+            head_timeout,
+            body_timeout,
+        })
     }
 
-    pub fn without_token(self) -> Self {
-        Self { token: None, ..self }
-    }
-
-    /// Tries again if the connection breaks, or the server is overloaded.
+    /// The token goes only to the endpoint itself.
     pub fn send(
         &self,
         method: Method,
@@ -78,16 +81,8 @@ impl Client {
         headers: &[(&str, &str)],
         payload: Payload,
     ) -> Result<Response<Body>> {
-        let mut attempt = 1;
-        loop {
-            let asked = match self.send_once(&method, url, headers, payload) {
-                Ok(response) if attempt < ATTEMPTS && is_overloaded(&response) => asked_wait(&response),
-                Err(ureq::Error::Io(error)) if attempt < ATTEMPTS && BROKEN.contains(&error.kind()) => None,
-                last => return last.with_context(|| format!("cannot reach {}", without_query(url))),
-            };
-            pause(attempt, asked);
-            attempt += 1;
-        }
+        with_retries(|| self.send_once(&method, url, headers, payload))
+            .with_context(|| format!("cannot reach {}", without_query(url)))
     }
 
     fn send_once(
@@ -102,7 +97,9 @@ impl Client {
             request = request.header(*name, *value);
         }
         let has_own_token = headers.iter().any(|(name, _)| name.eq_ignore_ascii_case("authorization"));
-        if let Some(token) = self.token.as_ref().filter(|_| !has_own_token) {
+        if let Some(token) =
+            self.token.as_ref().filter(|_| !has_own_token && origin(url) == origin(&self.endpoint))
+        {
             request = request.header("Authorization", format!("Bearer {token}"));
         }
         match payload {
@@ -132,24 +129,13 @@ impl Client {
 
     /// A redirect is returned, not followed: the hub puts its metadata on it.
     pub fn head(&self, url: &str) -> Result<Response<Body>> {
-        for attempt in 1..=ATTEMPTS {
+        let ask = || {
             let request = self.authorize(self.agent.head(url)).config().max_redirects(0);
-            let response = request.timeout_global(Some(self.head_timeout)).build().call();
-            let response = match response {
-                Err(ureq::Error::Io(error)) if BROKEN.contains(&error.kind()) && attempt < ATTEMPTS => {
-                    pause(attempt, None);
-                    continue;
-                }
-                other => other.with_context(|| format!("cannot reach {url}"))?,
-            };
-            if !is_overloaded(&response) {
-                return Ok(response);
-            }
-            if attempt < ATTEMPTS {
-                pause(attempt, asked_wait(&response));
-            }
-        }
-        bail!("{url} is overloaded or rate-limited; try again later")
+            request.timeout_global(Some(self.head_timeout)).build().call()
+        };
+        let response = with_retries(ask).with_context(|| format!("cannot reach {url}"))?;
+        ensure!(!is_overloaded(&response), "{url} is overloaded or rate-limited; try again later");
+        Ok(response)
     }
 
     /// Completes the file at `path`, whose first bytes an earlier attempt may have left.
@@ -198,6 +184,25 @@ impl Client {
             _ => Ok(()),
         }
     }
+}
+
+/// Tries again if the connection breaks, or the server is overloaded.
+fn with_retries(
+    ask: impl Fn() -> Result<Response<Body>, ureq::Error>,
+) -> Result<Response<Body>, ureq::Error> {
+    for attempt in 1..ATTEMPTS {
+        match ask() {
+            Ok(response) if is_overloaded(&response) => pause(attempt, asked_wait(&response)),
+            Err(ureq::Error::Io(error)) if BROKEN.contains(&error.kind()) => pause(attempt, None),
+            answer => return answer,
+        }
+    }
+    ask()
+}
+
+/// An address's scheme, host and port.
+pub(crate) fn origin(url: &str) -> String {
+    url.splitn(4, '/').take(3).collect::<Vec<_>>().join("/").to_lowercase()
 }
 
 fn is_overloaded(response: &Response<Body>) -> bool {

@@ -14,7 +14,7 @@ use ureq::Body;
 use ureq::http::Response;
 
 use crate::files::lock;
-use crate::http::Client;
+use crate::http::{Client, origin};
 use crate::{atomic, log};
 
 const HUB: &str = "https://huggingface.co";
@@ -100,11 +100,6 @@ fn token() -> Option<String> {
 
 pub(crate) fn endpoint() -> String {
     env("HF_ENDPOINT").as_deref().unwrap_or(HUB).trim_end_matches('/').to_owned()
-}
-
-/// An address's scheme, host and port.
-pub(crate) fn origin(url: &str) -> String {
-    url.splitn(4, '/').take(3).collect::<Vec<_>>().join("/").to_lowercase()
 }
 
 /// Where a response sends a request within the hub. One that sends it to storage carries the file's metadata itself.

@@ -17,7 +17,6 @@ use crate::hub::{self, Repo};
 use crate::log;
 
 const INDEX: &str = "model.safetensors.index.json";
-const TOKENIZER_CONFIG: &str = "tokenizer_config.json";
 
 #[derive(Clone)]
 pub enum Location {
@@ -124,7 +123,7 @@ impl Location {
 
     pub fn tokenizer_settings(&self) -> Result<TokenizerSettings> {
         Ok(TokenizerSettings {
-            config: self.optional_json(TOKENIZER_CONFIG)?,
+            config: self.optional_json(Model::TOKENIZER_CONFIG)?,
             added: self.optional_json("added_tokens.json")?,
         })
     }
@@ -132,7 +131,8 @@ impl Location {
     /// The files that a folder is known by. Stored digests depend on this list.
     pub fn files(&self) -> Result<Vec<PathBuf>> {
         let tokenizer = self.tokenizer_file()?;
-        let config = if tokenizer.ends_with("vocab.txt") { self.optional(TOKENIZER_CONFIG) } else { None };
+        let config =
+            if tokenizer.ends_with("vocab.txt") { self.optional(Model::TOKENIZER_CONFIG) } else { None };
         let mut files = vec![self.require("config.json")?, tokenizer];
         files.extend(config.into_iter().chain(self.weight_files()?));
         Ok(files)

@@ -112,15 +112,20 @@ impl<'a> Epochs<'a> {
         let losses = &self.state.history.losses[first_step..];
         let loss = losses.iter().sum::<f32>() / losses.len() as f32;
         let epochs = self.training.settings.epochs;
-        // An epoch that the log shows is saved before an interrupt takes effect.
-        let _interrupt = Deferred::begin();
+        let stops_early = self.stop_if_stalled();
+        // An epoch that the log shows has been saved.
+        if !self.is_over() {
+            self.save()?;
+        }
         log::info(format_args!(
             "train {name}: epoch {}/{epochs}, loss {loss:.4}, {outcome}, {speed:.0} tokens/s",
             epoch + 1
         ));
-        self.stop_if_stalled();
-        if !self.is_over() {
-            self.save()?;
+        if stops_early {
+            let patience = self.training.settings.patience;
+            log::info(format_args!(
+                "train {name}: stopping early, after one more epoch: validation has not improved for {patience}"
+            ));
         }
         Ok(())
     }
@@ -156,8 +161,9 @@ impl<'a> Epochs<'a> {
         Ok(score)
     }
 
-    /// The rate still comes down over one more epoch, which is where a stalled run has most left to gain.
-    fn stop_if_stalled(&mut self) {
+    /// Returns whether it cut the schedule. The rate still comes down over one more epoch, which is where a stalled
+    /// run has most left to gain.
+    fn stop_if_stalled(&mut self) -> bool {
         let patience = self.training.settings.patience;
         let at = self.first_step();
         let end = at + self.course.held_out.steps_per_epoch();
@@ -165,13 +171,12 @@ impl<'a> Epochs<'a> {
             && patience > 0
             && self.state.history.epochs_without_gain() >= patience
             && at > self.schedule().warmup_steps();
-        if has_stalled && end < self.schedule().end() && !matches!(self.training.clock, Clock::Replay(_)) {
+        let stops =
+            has_stalled && end < self.schedule().end() && !matches!(self.training.clock, Clock::Replay(_));
+        if stops {
             self.state.history.cuts.push(Cut { at, end });
-            let name = self.training.name;
-            log::info(format_args!(
-                "train {name}: stopping early, after one more epoch: validation has not improved for {patience}"
-            ));
         }
+        stops
     }
 
     /// Shortens the schedule if, at the pace so far, it would end after the budget.

@@ -77,14 +77,20 @@ impl Engine for Recorder {
     }
 }
 
-/// `row` has the model's text columns, in order.
-pub fn check(mut predictor: Predictor, row: Map<String, Value>) -> Result<Check> {
+/// Each of `rows` has the model's text columns, in order.
+pub fn check(mut predictor: Predictor, rows: Vec<Map<String, Value>>) -> Result<Vec<Check>> {
     const MOST_PASSES: usize = 8;
     let (sender, passes) = mpsc::channel();
     predictor.engine = Box::new(Recorder { inner: predictor.engine, read: Vec::new(), passes: sender });
-    let cells: Vec<String> = row.values().filter_map(Value::as_str).map(String::from).collect();
-    let text = predictor.text_of(&cells)?;
-    let answer =
-        predictor.predict_json(&text, 0).unwrap_or_else(|error| json!({"error": format!("{error:#}")}));
-    Ok(Check { row, passes: passes.try_iter().take(MOST_PASSES).collect(), answer })
+    let mut checks = Vec::new();
+    for row in rows {
+        let cells: Vec<String> = row.values().filter_map(Value::as_str).map(String::from).collect();
+        let text = predictor.text_of(&cells)?;
+        let answer =
+            predictor.predict_json(&text, 0).unwrap_or_else(|error| json!({"error": format!("{error:#}")}));
+        let mut passes: Vec<Pass> = passes.try_iter().collect();
+        passes.truncate(MOST_PASSES);
+        checks.push(Check { row, passes, answer });
+    }
+    Ok(checks)
 }

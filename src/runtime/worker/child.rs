@@ -56,7 +56,7 @@ impl Responder<'_> {
                 let result = under_load(self.bundle, &self.manifest, &texts, clients, self.threads)?;
                 Ok(json!(result))
             }
-            Request::Check(row) => Ok(json!(check(load(self.bundle, &self.manifest, self.threads)?, row)?)),
+            Request::Check(rows) => Ok(json!(check(load(self.bundle, &self.manifest, self.threads)?, rows)?)),
             Request::PeakRss => Ok(json!(host::peak_rss_mib())),
         }
     }

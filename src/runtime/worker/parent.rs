@@ -66,8 +66,8 @@ impl Worker {
         self.call(Request::UnderLoad { texts, clients })
     }
 
-    pub fn check(&mut self, row: Map<String, Value>) -> Result<Check> {
-        self.call(Request::Check(row))
+    pub fn check(&mut self, rows: Vec<Map<String, Value>>) -> Result<Vec<Check>> {
+        self.call(Request::Check(rows))
     }
 
     pub fn peak_rss_mib(&mut self) -> Result<Option<f64>> {

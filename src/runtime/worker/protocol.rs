@@ -36,8 +36,8 @@ pub enum Request {
         clients: usize,
     },
     PeakRss,
-    /// A row's ids, logits and answer.
-    Check(Map<String, Value>),
+    /// Each row's ids, logits and answer.
+    Check(Vec<Map<String, Value>>),
 }
 
 #[cfg(test)]

@@ -10,7 +10,7 @@ use toolkit_runtime::decode::options::DecodeOptions;
 use toolkit_runtime::decode::sampling::Sampling;
 use toolkit_runtime::error::bad_input;
 use toolkit_runtime::predictor::Predictor;
-use toolkit_runtime::text::pieces::without_marks;
+use toolkit_runtime::text::pieces::{is_cut, without_marks};
 
 use crate::serve::error::HttpError;
 use crate::serve::ranker::Ranker;
@@ -73,8 +73,8 @@ impl CompletionJob {
         events: &UnboundedSender<Event>,
     ) -> Result<Vec<Completion>> {
         let text = &*without_marks(text);
-        predictor.task.readable(text).map_err(|error| bad_input(error.to_string(), ""))?;
-        let truncated = predictor.task.head.cuts(&predictor.task.tokenizer, text);
+        let read = predictor.task.readable(text).map_err(|error| bad_input(error.to_string(), ""))?;
+        let truncated = is_cut(&read, &predictor.task.head.cleaned(text));
         let varied = Sampling { temperature: 1.0, ..self.sampling.clone() };
         let mut candidates = Vec::new();
         for index in first_index..first_index + self.candidates {

@@ -16,7 +16,7 @@ use ureq::http::{Method, Response};
 use super::interface::Remote;
 use crate::files::{files_below, size};
 use crate::http::{Payload, explanation};
-use crate::hub::{Repo, client, endpoint, is_word, offline, origin};
+use crate::hub::{Repo, client, endpoint, is_word, offline};
 use crate::{atomic, log};
 
 const JSON: &str = "application/json";
@@ -38,18 +38,6 @@ impl HubRemote {
             .then(|| Self { id: id.into(), revision: revision.into() })
     }
 
-    /// The token goes only to the hub itself.
-    fn send(
-        &self,
-        method: Method,
-        url: &str,
-        headers: &[(&str, &str)],
-        payload: Payload,
-    ) -> Result<Response<Body>> {
-        let client = if origin(url) == origin(&endpoint()) { client()? } else { client()?.without_token() };
-        client.send(method, url, headers, payload)
-    }
-
     fn accepted(&self, response: Response<Body>) -> Result<Response<Body>> {
         if response.status().is_success() {
             return Ok(response);
@@ -61,7 +49,12 @@ impl HubRemote {
     fn post(&self, path: &str, media_type: &str, body: &str) -> Result<Response<Body>> {
         let accept = if media_type == LFS_JSON { LFS_JSON } else { JSON };
         let headers = [("content-type", media_type), ("accept", accept)];
-        self.send(Method::POST, &format!("{}/{path}", endpoint()), &headers, Payload::Bytes(body.as_bytes()))
+        client()?.send(
+            Method::POST,
+            &format!("{}/{path}", endpoint()),
+            &headers,
+            Payload::Bytes(body.as_bytes()),
+        )
     }
 
     fn ask(&self, path: &str, media_type: &str, body: &str) -> Result<Value> {
@@ -148,7 +141,7 @@ impl HubRemote {
         let given = action["header"].as_object().into_iter().flatten();
         let mut headers = vec![("content-type", media_type)];
         headers.extend(given.filter_map(|(name, value)| Some((name.as_str(), value.as_str()?))));
-        self.accepted(self.send(method, url, &headers, payload)?).map(drop)
+        self.accepted(client()?.send(method, url, &headers, payload)?).map(drop)
     }
 }
 

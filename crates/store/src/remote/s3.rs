@@ -8,6 +8,7 @@ use anyhow::{Context, Result};
 use rusty_s3::{Bucket, Credentials, S3Action, UrlStyle};
 use toolkit_runtime::error::bad_input;
 use toolkit_runtime::files::env;
+use toolkit_runtime::manifest::Manifest;
 use ureq::Body;
 use ureq::http::{Method, Response};
 
@@ -106,7 +107,7 @@ impl Remote for S3Remote {
     fn pin(&mut self) -> Result<()> {
         let mut response = self.get(LATEST)?;
         if [403, 404].contains(&response.status().as_u16()) {
-            let manifest = self.get("manifest.json")?;
+            let manifest = self.get(Manifest::FILE)?;
             return if manifest.status().is_success() { Ok(()) } else { Err(self.refusal(LATEST, response)) };
         }
         if !response.status().is_success() {
