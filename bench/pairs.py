@@ -1,4 +1,4 @@
-"""MiniLM-L6 on sentence pairs, beside Transformers with the same base and settings: `make bench-pairs`.
+"""MiniLM-L6 on sentence pairs, beside Transformers with the same base and epochs: `make bench-pairs`.
 
 It also holds the bundle's ids and token types for each test pair to those of the base's own tokenizer.
 """
@@ -18,6 +18,8 @@ from shared import ENCODER, TOOLKIT
 
 ROOT = Path(__file__).parent.parent
 Pair = tuple[str, str, str]
+# With its random head, the peer learns nothing at our rate. It takes the better of these on validation.
+PEER_RATES = [5e-5, 1.5e-4]
 
 
 def pairs(split: str) -> list[Pair]:
@@ -42,8 +44,8 @@ def accuracy(model: Any, tokenizer: Any, rows: list[Pair]) -> float:
     return right / len(rows)
 
 
-def peer_accuracy(settings: dict[str, Any]) -> float:
-    """On the test set, after the epoch that is best on validation."""
+def peer_accuracies(settings: dict[str, Any], rate: float) -> list[tuple[float, float]]:
+    """On the validation and the test set, after each epoch."""
     torch.manual_seed(0)
     train = pairs("train")
     labels = sorted({label for _, _, label in train})
@@ -51,9 +53,7 @@ def peer_accuracy(settings: dict[str, Any]) -> float:
     model = AutoModelForSequenceClassification.from_pretrained(ENCODER, id2label=dict(enumerate(labels)))
     size = settings["batch_size"]
     steps = settings["epochs"] * -(-len(train) // size)
-    optimizer = torch.optim.AdamW(
-        model.parameters(), settings["learning_rate"], weight_decay=0.01, fused=True
-    )
+    optimizer = torch.optim.AdamW(model.parameters(), rate, weight_decay=0.01, fused=True)
     schedule = get_linear_schedule_with_warmup(optimizer, int(settings["warmup"] * steps), steps)
     shuffle = random.Random(0).shuffle
     results = []
@@ -76,7 +76,8 @@ def peer_accuracy(settings: dict[str, Any]) -> float:
         results.append(
             (accuracy(model, tokenizer, pairs("validation")), accuracy(model, tokenizer, pairs("test")))
         )
-    return max(results, key=lambda result: result[0])[1]
+    print(f"Transformers at a rate of {rate}: {results}", flush=True)
+    return results
 
 
 def main() -> None:
@@ -96,7 +97,9 @@ def main() -> None:
     print(f"ours: {100 * ours:.2f}; our weights in Transformers: {100 * in_transformers:.2f}", flush=True)
 
     settings = json.loads((folders["train"] / "report.json").read_text())["settings"]
-    print(f"Transformers, after as many epochs ({settings['epochs']}): {100 * peer_accuracy(settings):.2f}")
+    results = [result for rate in PEER_RATES for result in peer_accuracies(settings, rate)]
+    _, peer = max(results, key=lambda result: result[0])
+    print(f"Transformers, after as many epochs ({settings['epochs']}): {100 * peer:.2f}")
 
 
 if __name__ == "__main__":
