@@ -17,7 +17,7 @@ OTHER_SYSTEMS = aarch64-apple-darwin $(ARM) x86_64-pc-windows-gnu
 PYTHON_SOURCES = bench crates/python/python
 
 .PHONY: run test test-gpu test-slurm test-runtime test-systems test-bindings wheel npm bench-native build install lint interop peers quality bench bench-scaling \
-	bench-pairs bench-real bench-gpu bench-card gpu-pack dist schemas setup
+	bench-pairs bench-real bench-few bench-gpu bench-card gpu-pack dist schemas setup
 
 # These are for other machines too, or need a GPU.
 test-gpu bench-gpu bench-card gpu-pack dist: GPU = 1
@@ -95,6 +95,9 @@ bench-pairs: peers
 
 bench-real: peers
 	"$(PEERS)/python" -B bench/real.py $(PARTS)
+
+bench-few: peers
+	"$(PEERS)/python" -B bench/few_labels.py $(PARTS)
 
 bench-native: peers wheel npm
 	scripts/needs.sh chromium chromium

@@ -8,6 +8,7 @@
 mod api;
 mod cli;
 mod export;
+mod label;
 mod measure;
 mod phase;
 mod pipeline;

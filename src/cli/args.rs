@@ -6,6 +6,7 @@ use std::path::PathBuf;
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use clap::{Args, Parser, Subcommand, ValueEnum};
 
+use super::label_args::{AnnotateArgs, AuditArgs, FallbackArgs, SuggestArgs};
 use super::read_args::{ReadArgs, TaskArgs};
 use crate::phase::USUAL_CONCURRENCY;
 use crate::pipeline::Phase;
@@ -83,6 +84,12 @@ pub enum Command {
         #[command(flatten)]
         read: TaskArgs,
     },
+    /// Have a large model label a file's texts, and print them as rows to train on
+    Annotate(AnnotateArgs),
+    /// Rank a task's training rows by how likely they are mislabelled
+    Audit(AuditArgs),
+    /// Pick the unlabelled texts that are most worth labelling
+    Suggest(SuggestArgs),
     /// Run every phase, or one, after whatever stale steps it needs
     Phase {
         #[arg(value_parser = phase_parser())]
@@ -345,6 +352,8 @@ pub struct ServeArgs {
     /// The answers to draw for the ranker, where a request has no `best_of`
     #[arg(long, value_name = "N", default_value_t = 4, requires = "ranker", value_parser = clap::value_parser!(u32).range(1..=64))]
     pub best_of: u32,
+    #[command(flatten)]
+    pub fallback: FallbackArgs,
     #[command(flatten)]
     pub trust: Trust,
 }

@@ -1,14 +1,17 @@
 //! Arguments in; results on standard output, and an exit status.
 
+mod annotate;
 mod args;
 mod compare;
 mod doctor;
 mod init;
 mod inspect;
+mod label_args;
 mod output;
 mod predict;
 mod predict_file;
 mod profile;
+mod ranking;
 mod read_args;
 mod reference;
 mod registry;
@@ -17,6 +20,7 @@ mod rows;
 mod serve;
 mod staged;
 mod steps;
+mod texts;
 mod transfer;
 
 use std::process::ExitCode;
@@ -65,6 +69,9 @@ fn dispatch(Cli { command, options }: Cli) -> Result<Exit> {
     match command {
         Command::Phase { phase, scope, run } => return steps::phase(&options, phase.0, &scope, &run),
         Command::Predict(args) => return predict::predict(&options, args),
+        Command::Annotate(args) => return annotate::run(&options, args),
+        Command::Audit(args) => ranking::audit(&options, &args)?,
+        Command::Suggest(args) => ranking::suggest(&options, args)?,
         Command::Score { reference, file, read, trust } => {
             predict::score(&options, &reference, &file, read.into(), &Trust::of(&trust.key)?)?
         }

@@ -26,7 +26,7 @@ pub fn predict(options: &Options, args: PredictArgs) -> Result<Exit> {
     let mut predictor = bundle.load(&Trust::of(&args.trust.key)?, options.threads())?;
     let rows = ReadOptions::from(args.read).like(&bundle.manifest.columns).unlabelled(&args.file)?;
     let mut exit = Exit::Done;
-    for Unlabelled { place, id, text } in rows {
+    for Unlabelled { place, id, text, .. } in rows {
         let answer = text.and_then(|text| predictor.predict_json(&text, args.top).context(place));
         if let Err(error) = &answer {
             if exit == Exit::Done {

@@ -9,11 +9,13 @@ use toolkit_runtime::digest::Digest;
 use toolkit_runtime::error::bad_input;
 
 use super::args::{Options, ServeArgs};
+use super::label_args::FallbackArgs;
 use super::staged::resolve;
+use crate::label::{Endpoint, Patience};
 use crate::registry::signature::Trust;
 use crate::registry::{Bundle, Registry};
 use crate::runtime::pool::default_workers;
-use crate::serve::{self, Ranking, Settings};
+use crate::serve::{self, Fallback, Ranking, Settings};
 
 pub fn run(options: &Options, reference: &str, args: &ServeArgs) -> Result<()> {
     let channel = Registry::new(&options.artifacts).held_channel(reference).ok();
@@ -30,7 +32,17 @@ pub fn run(options: &Options, reference: &str, args: &ServeArgs) -> Result<()> {
         timeout: Duration::from_millis(args.timeout_ms.into()),
     };
     let ranking = args.ranker.as_deref().map(|ranker| ranking(options, ranker, &bundle, args)).transpose()?;
-    serve::run(bundle, channel, ranking, settings)
+    let fallback = fallback(&args.fallback, &bundle, settings.timeout)?;
+    serve::run(bundle, channel, ranking, fallback, settings)
+}
+
+/// A client is waiting, so a failure is not tried again.
+fn fallback(args: &FallbackArgs, bundle: &Bundle, timeout: Duration) -> Result<Option<Fallback>> {
+    let Some(url) = &args.fallback else { return Ok(None) };
+    let endpoint = Endpoint::new(url, Patience { timeout, attempts: 1 })?;
+    let parameters = args.fallback_param.iter().cloned().collect();
+    Fallback::new(endpoint, args.fallback_model.clone(), parameters, args.fallback_log.as_deref(), bundle)
+        .map(Some)
 }
 
 fn ranking(options: &Options, reference: &str, generator: &Bundle, args: &ServeArgs) -> Result<Ranking> {

@@ -106,6 +106,10 @@ fn evidence_rows(bundle: &Bundle) -> Vec<Vec<String>> {
     for (set, metrics) in &evidence.sets {
         rows.push(vec![set.clone(), format!("{metrics}; standard error {:.4}", metrics.standard_error)]);
     }
+    rows.extend(evidence.provenance(str::to_owned).into_iter().map(|note| vec!["rows".into(), note]));
+    if let Some(abstention) = &evidence.abstention {
+        rows.push(vec!["abstaining".into(), abstention.to_string()]);
+    }
     if let Some(trimming) = &evidence.trimming {
         rows.push(vec!["vocabulary".into(), trimming.to_string()]);
     }

@@ -43,6 +43,11 @@ impl BaseName {
         Self { written, model: model.into(), folder, place: recipe.source.place(&["models", model, "base"]) }
     }
 
+    /// As `--base` gives it.
+    pub fn of_flag(written: &str) -> Self {
+        Self { written: written.into(), model: String::new(), folder: written.into(), place: "--base".into() }
+    }
+
     /// `None` for a hub id that has no pin yet, when nothing may be downloaded.
     pub fn locate(&self, context: &Context) -> Result<Option<Located>> {
         let Self { written, folder, place, .. } = self;

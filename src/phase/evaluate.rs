@@ -8,9 +8,10 @@ use serde_json::json;
 use toolkit_runtime::choices::{Decoding, PromptFormat};
 use toolkit_runtime::decode::options::DecodeOptions;
 use toolkit_runtime::engine::Engine;
-use toolkit_runtime::error::{bad_input, contain_panic};
+use toolkit_runtime::error::{Exit, bad_input, contain_panic};
 use toolkit_runtime::model::trained::Model;
 use toolkit_runtime::prediction::Prediction;
+use toolkit_runtime::row::Row;
 use toolkit_runtime::score::metrics::{self, Gold, Metrics};
 use toolkit_runtime::task::Task;
 use toolkit_store::{atomic, log};
@@ -19,13 +20,14 @@ use toolkit_train::options::{DeviceChoice, Vocabulary};
 
 use super::prepare::{self, HeldOut};
 use super::{base, train};
-use crate::measure::Trimming;
+use crate::measure::{Abstention, Trimming, rows_needed};
 use crate::pipeline::{Context, Demands, Inputs, Job, Phase, Step, StepId};
 use crate::recipe::{Abstain, Recipe};
 use crate::{measure, table};
 
 pub const VERSION: u32 = 4;
 pub const TRIMMING: &str = "trimming.json";
+pub const ABSTENTION: &str = "abstention.json";
 /// Rows between two updates of the progress bar.
 const CHUNK: usize = 256;
 
@@ -109,20 +111,32 @@ impl Evaluate {
     }
 
     fn score(&self, context: &Context, job: &Job, device: &TrainDevice) -> Result<()> {
-        let (model, task) = train::load(context, &self.name, self.abstain)?;
+        let (model, mut task) = train::load(context, &self.name, self.abstain)?;
         if self.abstain.and_then(Abstain::novelty).is_some() && task.novelty.is_none() {
             let message =
                 format!("{}: a checkpoint that is taken as it is has no novelty", self.abstain_place);
             return Err(bad_input(message, "abstain by `score`, or train it on the task's rows"));
         }
         let mut engine = device.load(&model.architecture, model.weights).engine();
+        if let Some(promise) = self.abstain.and_then(Abstain::promise) {
+            let rows: Vec<Row> = context.read(&self.prepared(), prepare::THRESHOLD)?;
+            let options = task.head.variants(self.decoding)[0];
+            let predictions =
+                predict(&task, engine.as_mut(), &rows, options, &format!("{}: threshold", self.id()))?;
+            let abstention = Abstention::fit(promise, &rows, &predictions)?;
+            log::info(format_args!("{}: {abstention}", self.id()));
+            task.head.set_abstain(Some(abstention.score));
+            atomic::write_json(&job.folder.join(ABSTENTION), &abstention)?;
+        }
+        let prepared: prepare::Report = context.read(&self.prepared(), prepare::REPORT)?;
         let trained: train::Report = context.read(&Phase::Train.of(&self.name), train::REPORT)?;
         let mut judged = None;
         let mut scores = BTreeMap::new();
         let mut tables = String::new();
         for set in self.sets() {
             let mut gold: Gold = context.read(&self.prepared(), set.file())?;
-            let is_trained_on = set == HeldOut::Validation && trained.trained_on_validation;
+            let is_trained_on =
+                set == HeldOut::Validation && (trained.trained_on_validation || prepared.validates_on_names);
             if is_trained_on {
                 gold.overlap = gold.rows.len();
             }
@@ -130,7 +144,7 @@ impl Evaluate {
                 let variant = task.head.variant(options);
                 let title = measure::title(set.name(), variant);
                 let label = format!("{}: {title}", self.id());
-                let predictions = predict(&task, engine.as_mut(), &gold, options, &label)?;
+                let predictions = predict(&task, engine.as_mut(), &gold.rows, options, &label)?;
                 let metrics = gold.score(&predictions);
                 if !is_trained_on {
                     log::info(format_args!("{label}: {metrics}"));
@@ -181,7 +195,7 @@ impl Evaluate {
         for line in table::render(&metrics.slice_rows()).lines() {
             log::info(format_args!("{}: {line}", self.id()));
         }
-        if !metrics.trails_baseline() {
+        if !metrics.trails_baseline() || self.abstain.and_then(Abstain::promise).is_some() {
             return;
         }
         let mut ideas = vec!["more `minutes` or `epochs`"];
@@ -222,13 +236,14 @@ impl Evaluate {
 fn predict(
     task: &Task,
     engine: &mut dyn Engine,
-    gold: &Gold,
+    rows: &[Row],
     options: DecodeOptions,
     label: &str,
 ) -> Result<Vec<Prediction>> {
-    let bar = log::bar(label, gold.rows.len());
+    let bar = log::bar(label, rows.len());
+    let texts: Vec<&str> = rows.iter().map(|row| row.text.as_str()).collect();
     let mut predictions = Vec::new();
-    for texts in gold.texts().chunks(CHUNK) {
+    for texts in texts.chunks(CHUNK) {
         predictions.extend(task.predict(engine, texts, options)?.into_iter().map(Prediction::without_times));
         bar.inc(texts.len() as u64);
     }
@@ -251,6 +266,10 @@ impl Step for Evaluate {
     fn inputs(&self, context: &Context) -> Result<Inputs> {
         let mut inputs = Inputs::new(VERSION, self)
             .with("the trained model", context.digest(&Phase::Train.of(&self.name), train::MODEL));
+        if self.abstain.and_then(Abstain::promise).is_some() {
+            inputs =
+                inputs.with("the threshold's rows", context.digest(&self.prepared(), prepare::THRESHOLD));
+        }
         for set in self.sets() {
             inputs = inputs
                 .with(&format!("the {} rows", set.name()), context.digest(&self.prepared(), set.file()));
@@ -265,6 +284,20 @@ impl Step for Evaluate {
             let message = format!("{}: only a task with one label a row can abstain", self.abstain_place);
             return Err(bad_input(message, "remove it"));
         }
+        if let Some(promise) = self.abstain.and_then(Abstain::promise)
+            && let Some(needed) = rows_needed(promise, 0.0).filter(|needed| *needed > prepared.threshold_rows)
+        {
+            let message = format!(
+                "{}: an accuracy of {} with a confidence of {} needs at least {needed} answered rows without a mistake, \
+                 and {} validation rows can be kept for it",
+                self.abstain_place, promise.accuracy, promise.confidence, prepared.threshold_rows
+            );
+            let help = format!(
+                "name a `validation` file of {} rows, or better several times that; or abstain by `score`",
+                (4 * needed).div_ceil(3)
+            );
+            return Err(bad_input(message, help));
+        }
         Ok(())
     }
 
@@ -277,6 +310,7 @@ impl Step for Evaluate {
         match contain_panic(on_gpu) {
             Ok(true) => return Ok(()),
             Ok(false) => {}
+            Err(error) if Exit::of(&error) == Exit::Rejected => return Err(error),
             Err(error) => {
                 log::warn(format_args!("{}: on the CPU, because {:#}", self.id(), device::classify(error)))
             }

@@ -21,8 +21,8 @@ use super::artifact::{ArtifactName, BUNDLE, CPU_FEATURES, RUNTIME};
 use super::prepare::{self, HeldOut};
 use super::{evaluate, train};
 use crate::export::{self, ExportOptions, QuantError, QuantOverrides};
-use crate::measure::Examination;
 use crate::measure::gates::{self, GateResult};
+use crate::measure::{Abstention, Examination};
 use crate::pipeline::{Context, Inputs, Job, Phase, Step, StepId};
 use crate::recipe::{Abstain, Artifact, Gates, Lane, Metric, Recipe};
 use crate::runtime;
@@ -79,6 +79,11 @@ impl Export {
             gates,
             timeout: recipe.measure.timeout(),
         }
+    }
+
+    /// Whether `evaluate` finds the score to abstain below.
+    fn has_threshold(&self) -> bool {
+        self.abstain.and_then(Abstain::promise).is_some()
     }
 
     fn columns(&self, context: &Context) -> Result<Columns> {
@@ -181,7 +186,7 @@ impl Step for Export {
 
     fn needs(&self) -> Vec<StepId> {
         let mut needs = vec![self.name.step(Phase::Prepare), self.name.step(Phase::Train)];
-        if self.repairs {
+        if self.repairs || self.has_threshold() {
             needs.push(self.name.step(Phase::Evaluate));
         }
         needs
@@ -189,11 +194,17 @@ impl Step for Export {
 
     fn inputs(&self, context: &Context) -> Result<Inputs> {
         let trained = self.name.step(Phase::Train);
-        let inputs = Inputs::new(VERSION, self)
+        let mut inputs = Inputs::new(VERSION, self)
             .with("the trained model", context.digest(&trained, train::MODEL))
             .with("the base or its layers", context.digest(&trained, train::ORIGIN))
             .with("task", &self.name.task)
             .with("columns", self.columns(context)?);
+        if self.has_threshold() {
+            inputs = inputs.with(
+                "the threshold",
+                context.digest(&self.name.step(Phase::Evaluate), evaluate::ABSTENTION),
+            );
+        }
         if !self.repairs {
             return Ok(inputs);
         }
@@ -215,6 +226,11 @@ impl Step for Export {
 
     fn run(&self, context: &Context, job: &Job) -> Result<()> {
         let (mut model, mut task) = train::load(context, &self.name.model, self.abstain)?;
+        if self.has_threshold() {
+            let abstention: Abstention =
+                context.read(&self.name.step(Phase::Evaluate), evaluate::ABSTENTION)?;
+            task.head.set_abstain(Some(abstention.score));
+        }
         if self.name.export.is_onnx() {
             export::fold_temperature(&mut model, &mut task);
         }

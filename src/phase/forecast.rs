@@ -7,6 +7,7 @@ use anyhow::Result;
 use toolkit_runtime::host::Host;
 use toolkit_store::{DigestCache, log};
 use toolkit_train::device;
+use toolkit_train::few_shot::Hints;
 use toolkit_train::start::Start;
 
 use super::budget;
@@ -46,7 +47,13 @@ fn measure(recipe: &Recipe, model: &str, context: &Context) -> Result<(f64, Stri
     }
     let (rows, validation) = Prepare::new(recipe, &recipe.models[model].task).training_rows(context)?;
     let (base, parent) = train.base.locate_unpinned(context)?.open(context, &rows)?;
-    let start = Start::outline(base, rows, &train.options, parent.as_ref())?;
+    let start = Start::outline(
+        base,
+        rows,
+        Hints { has_teacher: train.teacher.is_some(), ..Hints::default() },
+        &train.options,
+        parent.as_ref(),
+    )?;
     let layers = train.named_layers(start.base.architecture.layers.len())?;
     let device = device::choose(given.device, given.precision)?;
     let forecast = train.forecast(&start, &layers, validation, &device)?;
@@ -62,6 +69,9 @@ fn measure(recipe: &Recipe, model: &str, context: &Context) -> Result<(f64, Stri
             (seconds, told)
         }
     };
+    if start.few_shot.is_some() && !train.task_unlabelled.is_empty() {
+        told += "; the unlabelled texts come on top of that";
+    }
     if recipe.models[model].searches() {
         told += "; the search then trains several smaller models";
     }

@@ -6,7 +6,6 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 use serde_json::Value;
 use strum::VariantArray;
-use toolkit_runtime::error::{bad_input, suggest};
 use toolkit_runtime::score::metrics::Gold;
 use toolkit_store as store;
 use toolkit_train::checkpoint::History;
@@ -20,12 +19,7 @@ const WEEK: Duration = Duration::from_secs(7 * 86_400);
 
 /// The rows that a task's gates are judged on. They are prepared first if need be.
 pub fn judged_rows(recipe: &Recipe, task: &str, artifacts: &Path) -> Result<Gold> {
-    let Some(settings) = recipe.tasks.get(task) else {
-        return Err(bad_input(
-            format!("the recipe has no task `{task}`"),
-            suggest(task, recipe.tasks.keys()),
-        ));
-    };
+    let settings = recipe.task(task)?;
     let steps = plan::leading_to(recipe, [Phase::Prepare.of(task)].into());
     let request = Request::new(artifacts, 1);
     let prepared = || -> Result<Option<PathBuf>> {

@@ -26,7 +26,7 @@ use crate::recipe::{Artifact, Gates, Lane, Metric, Recipe};
 use crate::registry::signature::{self, Signer};
 use crate::registry::{Bundle, Evidence, Registry, Selection, Version, card};
 
-const VERSION: u32 = 5;
+const VERSION: u32 = 6;
 const STAGED: &str = "staged.json";
 
 #[derive(Serialize)]
@@ -89,6 +89,18 @@ impl Stage {
         context.read(&self.name.step(Phase::Prepare), prepare::REPORT)
     }
 
+    fn is_judged_on_names(&self, prepared: &prepare::Report) -> bool {
+        prepared.validates_on_names && self.judged_on == HeldOut::Validation
+    }
+
+    /// The default gates that fail. Names are always trained on, and say nothing of use.
+    fn useless(&self, evidence: &Evidence) -> Vec<(GateResult, String)> {
+        if evidence.judged_on == Evidence::NAMES {
+            return Vec::new();
+        }
+        gates::judge_usefulness(&self.gates, &evidence.metrics)
+    }
+
     fn bundle_path(&self, artifacts: &Path, digest: &Digest) -> PathBuf {
         Registry::new(artifacts).path(&Version::new(&self.name, digest))
     }
@@ -109,7 +121,7 @@ impl Stage {
             }
         }
         let evaluated = self.name.step(Phase::Evaluate);
-        let has_trimming = context.path(&evaluated, evaluate::TRIMMING).exists();
+        let has = |file| context.path(&evaluated, file).exists();
         let gold: Gold = context.read(&self.name.step(Phase::Prepare), self.judged_on.file())?;
         let signer = Signer::own()?.public();
         let measured = &context.finished[&calibrated].inputs;
@@ -123,7 +135,15 @@ impl Stage {
             created: log::now(),
             toolkit: env!("CARGO_PKG_VERSION").into(),
             recipe_sha256: self.recipe_sha256.clone(),
+            judged_on: if self.is_judged_on_names(&prepared) {
+                Evidence::NAMES
+            } else {
+                self.judged_on.name()
+            }
+            .into(),
             data: prepared.files,
+            model_labelled: prepared.model_labelled,
+            descriptions: prepared.descriptions.into_iter().filter(|(_, text)| !text.is_empty()).collect(),
             origin: manifest.origin.clone(),
             files: manifest.files.clone(),
             fallbacks: export::fallbacks(
@@ -133,12 +153,21 @@ impl Stage {
             runtime: measured.get(RUNTIME)?,
             host: measured.get(HOST)?,
             lane: self.lane,
-            judged_on: self.judged_on.name().into(),
             rule: scoring_rule(manifest, prepared.offsets).into(),
             metrics: context.read(&validated, validate::METRICS)?,
             sets: details.sets,
+            abstention: if has(evaluate::ABSTENTION) {
+                context.read(&evaluated, evaluate::ABSTENTION)?
+            } else {
+                None
+            },
+            tally: Some(details.tally),
             drift: details.drift,
-            trimming: if has_trimming { context.read(&evaluated, evaluate::TRIMMING)? } else { None },
+            trimming: if has(evaluate::TRIMMING) {
+                context.read(&evaluated, evaluate::TRIMMING)?
+            } else {
+                None
+            },
             benchmark,
             plan,
             load: levels,
@@ -165,9 +194,7 @@ impl Stage {
         for (key, gates) in &self.slice_gates {
             results.extend(gates::judge_slices(key, gates, &evidence.metrics.first.metrics.slices));
         }
-        results.extend(
-            gates::judge_usefulness(&self.gates, &evidence.metrics).into_iter().map(|(result, _)| result),
-        );
+        results.extend(self.useless(evidence).into_iter().map(|(result, _)| result));
         results
     }
 
@@ -187,7 +214,7 @@ impl Stage {
     }
 
     fn refuse_if_failed(&self, evidence: &Evidence) -> Result<()> {
-        let useless = gates::judge_usefulness(&self.gates, &evidence.metrics);
+        let useless = self.useless(evidence);
         let written = &evidence.gates[..evidence.gates.len() - useless.len()];
         let mut failed = Vec::new();
         for result in written.iter().filter(|result| !result.passed) {
@@ -272,6 +299,7 @@ impl Step for Stage {
 
     fn inputs(&self, context: &Context) -> Result<Inputs> {
         let signer = if context.read_only { Signer::existing()? } else { Some(Signer::own()?) };
+        let prepared = self.prepared(context)?;
         let digest = |phase, prefix| context.digest(&self.name.step(phase), prefix);
         Ok(Inputs::new(VERSION, self)
             .with("the exported files", digest(Phase::Export, BUNDLE))
@@ -279,13 +307,21 @@ impl Step for Stage {
             .with("the calibration", digest(Phase::Calibrate, calibrate::BENCHMARK))
             .with("the training report", digest(Phase::Train, train::REPORT))
             .with("the cost of trimming", digest(Phase::Evaluate, evaluate::TRIMMING))
-            .with("data", self.prepared(context)?.files)
+            .with("the threshold", digest(Phase::Evaluate, evaluate::ABSTENTION))
+            .with("data", prepared.files)
+            .with("the labels", prepared.descriptions)
             .with("the signing key", signer.map(|signer| signer.public().fingerprint())))
     }
 
-    /// A gate on the main metric that this task does not have could only ever fail.
+    /// A gate on a metric that this task does not have could only ever fail, or mislead.
     fn check(&self, context: &Context) -> Result<()> {
-        let (has, lacks) = if self.prepared(context)?.one_label {
+        let prepared = self.prepared(context)?;
+        let mut scores = self.gate_places.iter().filter(|(metric, _)| metric.needs_labelled_rows());
+        if let Some((metric, place)) = scores.next().filter(|_| self.is_judged_on_names(&prepared)) {
+            let message = format!("{place}: the task has no labelled rows to measure `{metric}` on");
+            return Err(bad_input(message, "name a `test` file, or remove the gate"));
+        }
+        let (has, lacks) = if prepared.one_label {
             (Metric::Accuracy, Metric::MicroF1)
         } else {
             (Metric::MicroF1, Metric::Accuracy)
@@ -303,6 +339,12 @@ impl Step for Stage {
         self.refuse_if_failed(&evidence)?;
         let path = Registry::new(context.artifacts).stage(&exported, &card, &evidence, &Signer::own()?)?;
         log::info(format_args!("{}: passed every gate; the bundle is {}", self.id(), path.display()));
+        if evidence.judged_on == Evidence::NAMES {
+            log::warn(format_args!(
+                "{}: it was judged on the labels' names, which it has learnt; a `test` file would show its accuracy",
+                self.id()
+            ));
+        }
         self.tell_what_is_disclosed(&manifest, &evidence);
         let staged = Staged {
             digest: evidence.digest,

@@ -23,6 +23,7 @@ use toolkit_store::{atomic, checkpoint, log};
 use toolkit_train::budget::{Forecast, Rows};
 use toolkit_train::checkpoint::History;
 use toolkit_train::device::{self, TrainDevice};
+use toolkit_train::few_shot::{Findings, Hints};
 use toolkit_train::fine_tune::Trained;
 use toolkit_train::finish::{Calibration, Finish};
 use toolkit_train::layers;
@@ -35,6 +36,7 @@ use toolkit_train::training::Clock;
 
 use super::base::{BaseName, Located};
 use super::budget::{Allowance, Budget};
+use super::few_shot;
 use super::pins::DataName;
 use super::prepare;
 use crate::export::gguf;
@@ -42,7 +44,7 @@ use crate::pipeline::{Context, Demands, Finished, Inputs, Job, Phase, Step, Step
 use crate::recipe::{Abstain, Layers, Recipe, Source};
 
 /// Covers `search` too.
-const VERSION: u32 = 4;
+const VERSION: u32 = 5;
 pub const MODEL: &str = "model";
 pub const HEAD: &str = "model/task.json";
 pub const NOVELTY: &str = "model/novelty.json";
@@ -75,6 +77,9 @@ pub struct Train<'a> {
     /// Hashed by its content.
     #[serde(skip)]
     pub unlabelled: Option<DataName>,
+    /// The task's, which serve where the model has none. Hashed by their content.
+    #[serde(skip)]
+    pub task_unlabelled: Vec<DataName>,
     /// Only refuses a base early, if llama.cpp cannot tokenize as it does.
     #[serde(skip)]
     exports_gguf: bool,
@@ -99,15 +104,18 @@ pub struct Report {
     pub vocabulary: usize,
     rows_used: usize,
     rows_set_aside: usize,
-    /// Whether the validation rows joined training halfway.
+    /// Whether the validation rows joined training.
     pub trained_on_validation: bool,
     /// Rows that were too long to be read whole.
     pub rows_cut: usize,
     unlabelled_used: usize,
+    /// What cross-validation found, where the rows were few.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    few_shot: Option<Findings>,
     steps: usize,
     validation_scores: Vec<f64>,
     best_epoch: Option<usize>,
-    /// The saved model's score, or else the last before the validation rows were trained on.
+    /// The saved model's score, the last before the validation rows were trained on, or cross-validation's.
     pub validation: f64,
 }
 
@@ -157,6 +165,12 @@ impl<'a> Train<'a> {
                 .unlabelled
                 .as_ref()
                 .map(|path| DataName::new(recipe, path, &["models", name, "unlabelled"])),
+            task_unlabelled: recipe.tasks[&model.task]
+                .unlabelled
+                .iter()
+                .flat_map(|files| files.paths())
+                .map(|path| DataName::new(recipe, path, &["tasks", &model.task, "unlabelled"]))
+                .collect(),
             exports_gguf: model.exports.iter().any(|export| export.is_gguf()),
             written: (&recipe.source, name),
         }
@@ -187,7 +201,12 @@ impl<'a> Train<'a> {
         if let Some(name) = &self.parent {
             parent = Some(context.read(&Phase::Train.of(name), HEAD)?);
         }
-        let start = Start::new(base, rows, &self.options, parent.as_ref()).map_err(|error| {
+        let hints = Hints {
+            descriptions: context.read::<prepare::Report>(&self.prepared(), prepare::REPORT)?.descriptions,
+            unlabelled: if self.teacher.is_none() { self.unlabelled_texts(context)? } else { Vec::new() },
+            has_teacher: self.teacher.is_some(),
+        };
+        let start = Start::new(base, rows, hints, &self.options, parent.as_ref()).map_err(|error| {
             let Some(BadSetting { keys, message, help }) = error.downcast_ref() else { return error };
             self.fault(&keys.iter().map(String::as_str).collect::<Vec<_>>(), message, help)
         })?;
@@ -250,10 +269,35 @@ impl<'a> Train<'a> {
         Ok(if is_spare { start.fitting(validation.to_vec()) } else { Vec::new() })
     }
 
+    fn unlabelled_files(&self) -> &[DataName] {
+        if self.unlabelled.is_some() { self.unlabelled.as_slice() } else { &self.task_unlabelled }
+    }
+
     fn unlabelled_texts(&self, context: &Context) -> Result<Vec<String>> {
-        let Some(file) = &self.unlabelled else { return Ok(Vec::new()) };
         let columns = context.read::<prepare::Report>(&self.prepared(), prepare::REPORT)?.columns;
-        ReadOptions::default().like(&columns).texts(&file.path(context)?)
+        let mut texts = Vec::new();
+        for file in self.unlabelled_files() {
+            texts.extend(ReadOptions::default().for_new_texts(&columns).texts(&file.path(context)?)?);
+        }
+        Ok(texts)
+    }
+
+    /// With few rows, cross-validation settles what is trained on, and the spare rows join at once.
+    fn study(
+        &self,
+        start: &mut Start,
+        spare: &mut Vec<Row>,
+        layers: &[usize],
+        device: &TrainDevice,
+    ) -> Result<()> {
+        if start.few_shot.is_some() {
+            start.rows.append(spare);
+            start.study(layers, device)?;
+        }
+        let offers_texts =
+            !self.unlabelled_files().is_empty() && self.teacher.is_none() && self.parent.is_none();
+        few_shot::tell(&self.name, start.few_shot.as_ref(), offers_texts);
+        Ok(())
     }
 
     fn load_teacher(&self, context: &Context, device: &TrainDevice) -> Result<Option<Teacher>> {
@@ -339,10 +383,13 @@ impl Step for Train<'_> {
         if let Some(teacher) = &self.teacher {
             inputs = inputs.with("the teacher", context.digest(&Phase::Train.of(teacher), MODEL));
         }
-        if let Some(file) = &self.unlabelled {
-            inputs = inputs
-                .with("the unlabelled texts", file.digest(context)?)
-                .with("their columns", prepared.columns);
+        if !prepared.descriptions.is_empty() {
+            inputs = inputs.with("the labels", prepared.descriptions);
+        }
+        if !self.unlabelled_files().is_empty() {
+            let digests: Vec<_> =
+                self.unlabelled_files().iter().map(|file| file.digest(context)).collect::<Result<_>>()?;
+            inputs = inputs.with("the unlabelled texts", digests).with("their columns", prepared.columns);
         }
         Ok(inputs)
     }
@@ -369,6 +416,9 @@ impl Step for Train<'_> {
         let device = device::choose(given.device, given.precision)?;
         let validation = context.read::<Gold>(&self.prepared(), prepare::VALIDATION)?.rows;
         let mut layers = self.choose_layers(&start, &validation, &device)?;
+        let mut spare = self.spare_rows(context, &mut start, &validation)?;
+        let joined_at_once = !spare.is_empty() && start.few_shot.is_some();
+        self.study(&mut start, &mut spare, &layers, &device)?;
         let mut budget = None;
         if let Some(minutes) = given.minutes.filter(|_| self.options.trains()) {
             let allowance = Allowance { name, minutes, began, keeps_epochs: given.epochs.is_some() };
@@ -377,12 +427,12 @@ impl Step for Train<'_> {
             layers.truncate(plan.layers.max(1));
             start.follow(plan)?;
         }
-        let spare = self.spare_rows(context, &mut start, &validation)?;
         let rows_cut = self.warn_of_rows(&start);
         let origin = self.origin(context, &located, &layers)?;
 
         let mut training = start.training(name, &layers, &validation, &device);
         training.spare = &spare;
+        training.has_seen_validation = joined_at_once;
         training.clock = budget.as_ref().map_or(Clock::Unlimited, Budget::clock);
         let chooses_epoch = training.chooses_epoch();
         let architecture = training.architecture.clone();
@@ -404,14 +454,15 @@ impl Step for Train<'_> {
         let trained_on_validation = history.scores.len() < history.epoch_ends.len();
         if chooses_epoch {
             advise(name, &history, budget.is_some());
-        } else if self.options.trains() {
+        } else if self.options.trains() && start.few_shot.is_none() {
             let count = validation.len();
             log::info(format_args!(
                 "train {name}: {count} validation rows cannot choose an epoch, so the last is kept"
             ));
         }
 
-        let Start { options, base, task, rows, set_aside, has_parent, .. } = start;
+        let Start { options, base, task, rows, set_aside, has_parent, few_shot, .. } = start;
+        let learnt = few_shot.and_then(|few_shot| few_shot.learnt);
         let continued_from = base.is_staged().then_some(base.name);
         let mut model = Model { architecture, weights, vocab: base.vocab };
         let finish = Finish {
@@ -422,7 +473,11 @@ impl Step for Train<'_> {
             validation: &validation,
             device: &device,
         };
-        let calibration = match history.calibration.take().filter(|_| trained_on_validation) {
+        let settled = match learnt.as_ref().filter(|_| !chooses_epoch && !self.is_candidate) {
+            Some(learnt) => learnt.calibrate(&task, &rows, &model, &device)?,
+            None => history.calibration.take().filter(|_| trained_on_validation),
+        };
+        let calibration = match settled {
             Some(calibration) => calibration,
             None => finish.run(&task, &mut model)?,
         };
@@ -451,11 +506,12 @@ impl Step for Train<'_> {
             teacher: self.teacher.clone(),
             parameters,
             vocabulary,
-            rows_used: rows.len() + joined.len(),
+            rows_used: learnt.as_ref().map_or(rows.len() + joined.len(), |learnt| learnt.labelled),
             rows_set_aside: set_aside.len(),
             trained_on_validation,
             rows_cut,
-            unlabelled_used,
+            unlabelled_used: learnt.as_ref().map_or(unlabelled_used, |learnt| learnt.pseudo_labelled),
+            few_shot: learnt.map(|learnt| learnt.findings),
             steps: history.losses.len(),
             best_epoch: if chooses_epoch { history.best_epoch() } else { history.last_epoch() },
             validation_scores: history.scores,

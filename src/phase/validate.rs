@@ -12,14 +12,14 @@ use toolkit_store::{atomic, log};
 use super::artifact::ArtifactName;
 use super::evaluate;
 use super::prepare::{self, HeldOut};
-use crate::measure::{Drift, Examination, Quality, Scored};
+use crate::measure::{Drift, Examination, Quality, Scored, Tally};
 use crate::pipeline::{Context, Inputs, Job, Phase, Step, StepId};
 use crate::recipe::{Artifact, Recipe};
 use crate::registry::Evidence;
 use crate::runtime;
 use crate::runtime::worker::Check;
 
-const VERSION: u32 = 5;
+const VERSION: u32 = 6;
 pub const METRICS: &str = "metrics.json";
 pub const DETAILS: &str = "details.json";
 pub const WRONG: &str = "wrong.jsonl";
@@ -44,6 +44,7 @@ pub struct Details {
     pub row_counts: Option<String>,
     pub sets: BTreeMap<String, Metrics>,
     pub checks: Vec<Check>,
+    pub tally: Tally,
 }
 
 impl Validate {
@@ -128,6 +129,7 @@ impl Step for Validate {
                     row_counts: Evidence::spell_counts(&metrics::counts(&gold.rows, &predictions)),
                     sets,
                     checks,
+                    tally: Tally::of(&predictions),
                 };
                 atomic::write_json(&job.folder.join(DETAILS), &details)?;
                 atomic::write(&job.folder.join(WRONG), evaluate::wrong_lines(gold, &predictions))?;

@@ -10,6 +10,7 @@ use toolkit_runtime::error::suggest;
 use toolkit_runtime::head::HeadKind;
 use toolkit_train::options::{ClassWeights, TrainSettings};
 
+use super::abstain::Abstain;
 use super::gates::Gates;
 use super::metric::Metric;
 use super::section::Section;
@@ -41,7 +42,7 @@ pub fn document(document: &Document, written: &Table, source: &Source) -> Result
 
 fn task(section: &Section, task: &TaskSettings) -> Result<()> {
     if let Some(fields) = &task.fields {
-        section.distinct("fields", fields)?;
+        section.distinct("fields", &fields.names())?;
         let message = "`fields` clashes with kind = \"classify\"";
         let help = "remove `fields`, or set kind = \"extract\"";
         section.require(task.kind == Kind::Extract, "fields", message, help)?;
@@ -62,12 +63,16 @@ fn task(section: &Section, task: &TaskSettings) -> Result<()> {
         "name several with `fields`",
     )?;
     task.read_options().stated_text().with_context(|| section.place("template"))?;
-    split(section, "train", &task.train)?;
-    if let Some(files) = &task.validation {
-        split(section, "validation", files)?;
-    }
-    if let Some(files) = &task.test {
-        split(section, "test", files)?;
+    labels(section, task)?;
+    for (key, files) in [
+        ("train", &task.train),
+        ("validation", &task.validation),
+        ("test", &task.test),
+        ("unlabelled", &task.unlabelled),
+    ] {
+        if let Some(files) = files {
+            split(section, key, files)?;
+        }
     }
     let ascii = task.separator.is_none_or(|separator| separator.is_ascii());
     section.require(ascii, "separator", "this cannot be a separator", "give one ASCII character")?;
@@ -78,6 +83,18 @@ fn task(section: &Section, task: &TaskSettings) -> Result<()> {
     }
     slices(section, task)?;
     gates(section, &task.gates, Metric::all())
+}
+
+fn labels(section: &Section, task: &TaskSettings) -> Result<()> {
+    let Some(labels) = &task.labels else {
+        let has_source = task.train.is_some() || task.fields.is_some();
+        let help = "name a file of labelled rows, or list the task's `labels`";
+        return section.require(has_source, "train", "missing field `train`", help);
+    };
+    let names = labels.names();
+    section.distinct("labels", &names)?;
+    let has_blank = names.iter().any(|name| name.trim().is_empty());
+    section.require(!has_blank, "labels", "a name is empty", "give it one, or remove it")
 }
 
 fn slices(section: &Section, task: &TaskSettings) -> Result<()> {
@@ -124,19 +141,34 @@ fn model(section: &Section, model: &ModelSettings) -> Result<()> {
     languages(section, model)?;
     layers(section, model)?;
     section.within_if_set("tolerance", model.tolerance, 0.0..=1.0)?;
-    if let Some(abstain) = model.abstain {
-        let limits: Vec<f64> = abstain.score().into_iter().chain(abstain.novelty()).collect();
-        section.require(
-            !limits.is_empty(),
-            "abstain",
-            "it has no limit",
-            "give `score`, `novelty` or both",
-        )?;
-        limits.into_iter().try_for_each(|limit| section.within("abstain", limit, 0.0..=1.0))?;
-    }
+    model.abstain.map_or(Ok(()), |given| abstain(section, given))?;
     exports(&section.inner("export"), model)?;
     training(&section.inner("train"), &model.train)?;
     gates(section, &model.gates, Metric::all())
+}
+
+fn abstain(section: &Section, abstain: Abstain) -> Result<()> {
+    let limits: Vec<f64> = abstain.score().into_iter().chain(abstain.novelty()).collect();
+    limits.iter().try_for_each(|limit| section.within("abstain", *limit, 0.0..=1.0))?;
+    let Some(promise) = abstain.promise() else {
+        let has_confidence = matches!(abstain, Abstain::Limits { confidence: Some(_), .. });
+        section.require(
+            !has_confidence,
+            "abstain",
+            "`confidence` is that of an `accuracy`",
+            "add one, or remove it",
+        )?;
+        return section.require(
+            !limits.is_empty(),
+            "abstain",
+            "it has no limit",
+            "give `accuracy`, `score` or `novelty`",
+        );
+    };
+    let help = "`accuracy` finds the score; keep one of the two";
+    section.require(abstain.score().is_none(), "abstain", "`accuracy` clashes with `score`", help)?;
+    section.within("abstain", promise.accuracy, 0.01..=0.9999)?;
+    section.within("abstain", promise.confidence, 0.5..=0.9999)
 }
 
 fn formats(section: &Section, formats: &[PromptChoice]) -> Result<()> {
@@ -215,7 +247,7 @@ fn teacher(section: &Section, name: &str, models: &BTreeMap<String, ModelSetting
     let model = &models[name];
     let Some(teacher_name) = &model.teacher else {
         let unused = model.unlabelled.is_some() && !model.searches();
-        let help = "name a `teacher`, or set layers = \"auto\"";
+        let help = "name a `teacher`, set layers = \"auto\", or make them the task's `unlabelled`";
         return section.require(!unused, "unlabelled", "no teacher would answer these texts", help);
     };
     let Some(teacher) = models.get(teacher_name) else {

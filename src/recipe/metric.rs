@@ -94,6 +94,10 @@ impl Metric {
         matches!(self.group(), Group::Score | Group::Drift)
     }
 
+    pub fn needs_labelled_rows(self) -> bool {
+        self.group() == Group::Score && self != Self::Malformed
+    }
+
     /// Whether it compares an export's predictions with the trained model's.
     pub fn is_drift(self) -> bool {
         self.group() == Group::Drift

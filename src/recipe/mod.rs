@@ -1,5 +1,6 @@
 //! A recipe whose every key has been checked.
 
+mod abstain;
 mod artifact;
 mod check;
 mod digest;
@@ -18,13 +19,16 @@ use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
+use toolkit_runtime::error::{bad_input, suggest};
 
+pub use abstain::{Abstain, Promise};
 pub use artifact::Artifact;
 pub use gates::{Gates, Limit};
 pub use generate::{DataFiles, generate_recipe};
 pub use metric::Metric;
 pub use settings::*;
 pub use source::Source;
+pub use suited_base::SuitedBase;
 
 #[derive(Clone)]
 pub struct Recipe {
@@ -50,6 +54,13 @@ impl Recipe {
             model.seed_group = seed_groups.get(name).cloned();
         }
         Ok(Self { tasks, models, measure, slurm, source })
+    }
+
+    /// One that a user has named.
+    pub fn task(&self, name: &str) -> Result<&TaskSettings> {
+        let unknown =
+            || bad_input(format!("the recipe has no task `{name}`"), suggest(name, self.tasks.keys()));
+        self.tasks.get(name).ok_or_else(unknown)
     }
 
     /// A path written in the recipe, as seen from the working folder.

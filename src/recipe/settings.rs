@@ -14,8 +14,10 @@ use toolkit_runtime::engine::runtime::Runtime;
 use toolkit_runtime::head::HeadKind;
 use toolkit_runtime::head::interface::Reading;
 use toolkit_runtime::text::clean::Clean;
+use toolkit_train::few_shot::names::Descriptions;
 use toolkit_train::options::{PoolingChoice, TrainSettings, Vocabulary};
 
+use super::abstain::Abstain;
 use super::gates::{Gates, WrittenGates, known_gates, known_gates_by_name};
 
 /// Tasks (data and gates) and models (a base, how to train it, and its exports).
@@ -38,7 +40,12 @@ pub struct Document {
 #[serde(deny_unknown_fields)]
 pub struct TaskSettings {
     pub kind: Kind,
-    pub train: Files,
+    /// Labelled rows. With `labels`, it may be left out.
+    pub train: Option<Files>,
+    /// The labels, or an extractor's fields: a list of names, or a table of names and descriptions.
+    pub labels: Option<Names>,
+    /// Texts without answers, which are used where they help.
+    pub unlabelled: Option<Files>,
     /// Makes every choice. By default a stratified tenth of `train`.
     pub validation: Option<Files>,
     /// Gates are judged on it.
@@ -50,7 +57,7 @@ pub struct TaskSettings {
     /// The column that holds the answer, or several that each say whether one label applies.
     pub label: Option<ColumnNames>,
     /// Columns that each hold one field, as in a spreadsheet.
-    pub fields: Option<Vec<String>>,
+    pub fields: Option<Names>,
     /// What parts several labels in one cell, or `none`.
     pub label_separator: Option<String>,
     /// The names of tags that are given as numbers, or of the places in a list of 0 and 1.
@@ -113,14 +120,43 @@ impl Files {
     }
 }
 
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+#[serde(untagged, expecting = "expected a list of names in quotes, or a table of names and descriptions")]
+pub enum Names {
+    Listed(Vec<String>),
+    Described(BTreeMap<String, String>),
+}
+
+impl Names {
+    pub fn names(&self) -> Vec<String> {
+        match self {
+            Self::Listed(names) => names.clone(),
+            Self::Described(descriptions) => descriptions.keys().cloned().collect(),
+        }
+    }
+}
+
 impl TaskSettings {
+    /// Of each of `labels`, or of `fields` where that is a table.
+    pub fn descriptions(&self) -> Option<Descriptions> {
+        match (&self.labels, &self.fields) {
+            (Some(Names::Listed(names)), _) => {
+                Some(names.iter().map(|name| (name.clone(), String::new())).collect())
+            }
+            (Some(Names::Described(descriptions)), _) | (None, Some(Names::Described(descriptions))) => {
+                Some(descriptions.clone())
+            }
+            (None, _) => None,
+        }
+    }
+
     pub fn read_options(&self) -> ReadOptions {
         ReadOptions {
             kind: Some(self.kind),
             text: self.text.clone(),
             template: self.template.clone(),
             label: self.label.clone(),
-            fields: self.fields.clone(),
+            fields: self.fields.as_ref().map(Names::names),
             label_separator: self.label_separator.clone(),
             tags: self.tags.clone(),
             offsets: self.offsets,
@@ -205,35 +241,6 @@ fn constrained() -> Decoding {
 /// Stored digests of settings hold this number for a length that is not given.
 fn or_usual_length<S: Serializer>(length: &Option<usize>, serializer: S) -> Result<S::Ok, S::Error> {
     length.unwrap_or(Reading::USUAL_LENGTH).serialize(serializer)
-}
-
-#[derive(Clone, Copy, Debug, Serialize, Deserialize, JsonSchema)]
-#[serde(
-    untagged,
-    deny_unknown_fields,
-    expecting = "expected a score, or a table with `score`, `novelty` or both"
-)]
-pub enum Abstain {
-    /// Below this score.
-    Score(f64),
-    /// Below this `score`, or above this `novelty`.
-    Limits { score: Option<f64>, novelty: Option<f64> },
-}
-
-impl Abstain {
-    pub fn score(self) -> Option<f64> {
-        match self {
-            Self::Score(score) => Some(score),
-            Self::Limits { score, .. } => score,
-        }
-    }
-
-    pub fn novelty(self) -> Option<f64> {
-        match self {
-            Self::Score(_) => None,
-            Self::Limits { novelty, .. } => novelty,
-        }
-    }
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]

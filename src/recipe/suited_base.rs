@@ -18,23 +18,34 @@ impl SuitedBase {
     pub fn of(rows: &[&Row], kind: Option<Kind>) -> Self {
         if kind == Some(Kind::Extract) && !values_are_copied(rows) {
             Self::Decoder
-        } else if looks_english(rows.iter().map(|row| row.text.as_str())) {
-            Self::EnglishEncoder
         } else {
-            Self::MultilingualEncoder
+            Self::encoder(rows.iter().map(|row| row.text.as_str()))
+        }
+    }
+
+    pub fn encoder<'a>(texts: impl Iterator<Item = &'a str>) -> Self {
+        if looks_english(texts) { Self::EnglishEncoder } else { Self::MultilingualEncoder }
+    }
+
+    /// On the hub.
+    pub fn id(&self) -> &'static str {
+        match self {
+            Self::Decoder => "HuggingFaceTB/SmolLM2-135M-Instruct",
+            Self::MultilingualEncoder => "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2",
+            Self::EnglishEncoder => "sentence-transformers/all-MiniLM-L6-v2",
         }
     }
 
     /// Its lines in the model's table.
-    pub fn keys(&self) -> &'static str {
-        match self {
-            Self::Decoder => "base = \"HuggingFaceTB/SmolLM2-135M-Instruct\"\nlayers = 4",
+    pub fn keys(&self) -> String {
+        let more = match self {
+            Self::Decoder => "\nlayers = 4",
             Self::MultilingualEncoder => {
-                "base = \"sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2\"\n\
-                 # languages = [\"de\", \"en\"]    # what it must read beside the language of the rows"
+                "\n# languages = [\"de\", \"en\"]    # what it must read beside the language of the rows"
             }
-            Self::EnglishEncoder => "base = \"sentence-transformers/all-MiniLM-L6-v2\"",
-        }
+            Self::EnglishEncoder => "",
+        };
+        format!("base = \"{}\"{more}", self.id())
     }
 
     pub fn reason(&self) -> &'static str {

@@ -24,12 +24,14 @@ pub fn render(manifest: &Manifest, evidence: &Evidence) -> String {
         .metrics
         .all()
         .map(|one| format!("{}: {}; drop {:.4}", one.title(&evidence.judged_on), one.metrics, one.drop));
+    let mut notes: Vec<String> = evidence.provenance(code);
+    notes.extend(evidence.abstention.iter().map(|abstention| format!("abstaining: {abstention}")));
     format!(
         "# {name}\n\n\
          Reads {max_length} tokens of a text at a time, and gives {answer} with a `{kind}` head. It is layers {layers:?}\n\
          of {base} (revision `{revision}`), for the task `{task}`. The base's licence applies.\n\n\
          ## Measured\n\n\
-         In {runtime} on {cpu} with {threads} threads. `evidence.json` holds every figure and gate.\n\n{scores}- {benchmark}\n\n\
+         In {runtime} on {cpu} with {threads} threads. `evidence.json` holds every figure and gate.\n\n{scores}{notes}- {benchmark}\n\n\
          ## Use\n\n    echo '{row}' | toolkit predict PATH/TO/THIS/FOLDER\n\n{bindings}{joining}{stock}\n\n{caveats}{decoding}\n\
          ## {heading}\n\n{names}",
         max_length = head.lengths().max_length,
@@ -42,6 +44,7 @@ pub fn render(manifest: &Manifest, evidence: &Evidence) -> String {
         cpu = evidence.host.cpu,
         threads = evidence.host.threads,
         scores = list(scores),
+        notes = list(notes),
         benchmark = evidence.benchmark,
         row = example_row(manifest),
         joining = joining(manifest),

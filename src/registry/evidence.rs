@@ -17,7 +17,8 @@ use toolkit_runtime::text::words;
 
 use crate::measure::gates::GateResult;
 use crate::measure::{
-    Benchmark, Drift, Level, Outcome, PairedComparison, Plan, Quality, Succession, Trimming,
+    Abstention, Benchmark, Drift, Level, Outcome, PairedComparison, Plan, Quality, Succession, Tally,
+    Trimming,
 };
 use crate::recipe::Lane;
 use crate::runtime::worker::Check;
@@ -45,6 +46,12 @@ pub struct Evidence {
     pub recipe_sha256: Digest,
     /// The SHA-256 of each of the task's files.
     pub data: BTreeMap<String, Digest>,
+    /// By split, how many of those files' rows each large model labelled.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub model_labelled: BTreeMap<String, BTreeMap<String, usize>>,
+    /// Of the labels or fields that the task describes.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub descriptions: BTreeMap<String, String>,
     #[serde(flatten)]
     pub origin: Origin,
     /// The SHA-256 of each of the bundle's files, as in the manifest.
@@ -55,13 +62,19 @@ pub struct Evidence {
     pub runtime: String,
     pub host: Host,
     pub lane: Lane,
-    /// `test`, or `validation` where the task has no test set.
+    /// `test`, `validation` where the task has no test set, or `label names` where it has no labelled rows to spare.
     pub judged_on: String,
     /// What the main metric counts.
     pub rule: String,
     pub metrics: Quality,
     /// On the task's further sets, as `predict` answers.
     pub sets: BTreeMap<String, Metrics>,
+    /// How the threshold of `abstain.accuracy` was found.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub abstention: Option<Abstention>,
+    /// The answers to the judged rows, which `serve` shows beside its own.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub tally: Option<Tally>,
     pub drift: Drift,
     /// What the trimmed vocabulary costs on the judged rows.
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -107,6 +120,29 @@ pub struct Earlier {
 impl Evidence {
     pub const FILE: &str = "evidence.json";
     pub const VERSION: u32 = 1;
+    /// As `judged_on`.
+    pub const NAMES: &str = "label names";
+
+    /// What a reader of the scores must know about the rows, a sentence for each thing. `spell` is for a model's name.
+    pub fn provenance(&self, spell: fn(&str) -> String) -> Vec<String> {
+        let mut notes = Vec::new();
+        for (split, models) in &self.model_labelled {
+            notes.extend(models.iter().map(|(model, rows)| {
+                format!("{rows} {split} rows are model-labelled, by {}.", spell(model))
+            }));
+        }
+        let has_own_file = self.data.keys().any(|file| file.split(' ').next() == Some(&self.judged_on));
+        if self.judged_on == Self::NAMES {
+            notes.push("No labelled row was held out, so the accuracy on real texts is not measured.".into());
+        } else if self.model_labelled.contains_key(if has_own_file {
+            self.judged_on.as_str()
+        } else {
+            "train"
+        }) {
+            notes.push("On such rows, a score measures agreement with that model.".into());
+        }
+        notes
+    }
 
     /// One line for each key: indented throughout, the file would be twice the size.
     pub fn to_text(&self) -> Result<String> {

@@ -9,6 +9,7 @@ use toolkit_runtime::choices::Export;
 use toolkit_runtime::digest::Digest;
 
 use super::bundle::Bundle;
+use super::evidence::Evidence;
 use super::folders::Registry;
 use super::rating::ratings;
 use super::version::{Mark, Version};
@@ -44,6 +45,8 @@ pub struct Entry {
     pub channels: Vec<String>,
     /// Of the rows that it was judged on. Scores on other rows cannot be ranked with its own.
     pub rows_sha256: Digest,
+    /// `test`, `validation` or `label names`.
+    pub judged_on: String,
     /// Absent where no other version was judged on the same rows.
     pub rating: Option<f64>,
     /// Over the artifacts that differ from this one only in their seed.
@@ -80,8 +83,15 @@ impl Entry {
             let names: Vec<String> =
                 trailing.map(|entry| format!("{}@{}", entry.name, &entry.digest.short()[..8])).collect();
             boards.push(Board {
-                caption: (number > 0)
-                    .then(|| format!("Judged on {rows} other rows, so not to be ranked with those above:")),
+                caption: if group[0].judged_on == Evidence::NAMES {
+                    Some(
+                        "Judged only on the labels' names, so these scores say nothing of real texts:".into(),
+                    )
+                } else {
+                    (number > 0).then(|| {
+                        format!("Judged on {rows} other rows, so not to be ranked with those above:")
+                    })
+                },
                 table: Self::table(group),
                 note: (!names.is_empty()).then(|| {
                     let advice = "Try more `minutes` or `epochs`, another `base`, or more rows.";
@@ -218,6 +228,7 @@ impl Registry {
             selected: selection.is_some_and(|selection| selection.digest == evidence.digest),
             channels,
             rows_sha256: evidence.rows_sha256.clone(),
+            judged_on: evidence.judged_on.clone(),
             rating,
             seeds: None,
             metrics: evidence.metrics.clone(),

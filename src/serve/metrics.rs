@@ -8,6 +8,9 @@ use prometheus::{
     HistogramOpts, HistogramVec, IntCounter, IntCounterVec, IntGauge, IntGaugeVec, Opts, Registry,
     TextEncoder,
 };
+use strum::VariantArray;
+
+use super::verdict::AnsweredBy;
 
 const BUCKETS_S: [f64; 11] = [0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 1.0, 5.0];
 
@@ -16,6 +19,7 @@ pub struct Metrics {
     requests: IntCounterVec,
     request_seconds: HistogramVec,
     rows: IntCounter,
+    answers: IntCounterVec,
     queue_length: IntGauge,
     model_info: IntGaugeVec,
 }
@@ -33,12 +37,20 @@ impl Metrics {
             requests: IntCounterVec::new(requests, &["route", "status"])?,
             request_seconds: HistogramVec::new(request_seconds.buckets(BUCKETS_S.to_vec()), &["route"])?,
             rows: IntCounter::new("toolkit_rows_total", "Rows that /predict has answered.")?,
+            answers: IntCounterVec::new(
+                Opts::new("toolkit_answers_total", "Rows by who answered."),
+                &["by"],
+            )?,
             queue_length: IntGauge::new("toolkit_queue_length", "Requests that wait for a worker.")?,
             model_info: IntGaugeVec::new(model_info, &["name", "digest"])?,
         };
         metrics.registry.register(Box::new(metrics.requests.clone()))?;
         metrics.registry.register(Box::new(metrics.request_seconds.clone()))?;
         metrics.registry.register(Box::new(metrics.rows.clone()))?;
+        metrics.registry.register(Box::new(metrics.answers.clone()))?;
+        for by in AnsweredBy::VARIANTS {
+            metrics.answers.with_label_values(&[by.name()]);
+        }
         metrics.registry.register(Box::new(metrics.queue_length.clone()))?;
         metrics.registry.register(Box::new(metrics.model_info.clone()))?;
         Ok(metrics)
@@ -51,6 +63,10 @@ impl Metrics {
 
     pub fn count_rows(&self, rows: usize) {
         self.rows.inc_by(rows as u64);
+    }
+
+    pub fn count_answer(&self, by: AnsweredBy) {
+        self.answers.with_label_values(&[by.name()]).inc();
     }
 
     /// The arguments are those of the version that is served now.

@@ -1,7 +1,9 @@
 //! `serve`: a bundle, or whatever holds a channel, over HTTP.
 
 mod connection;
+mod drift;
 mod error;
+mod fallback;
 mod guard;
 mod metrics;
 mod openai;
@@ -11,6 +13,7 @@ mod served;
 mod server;
 mod settings;
 mod status;
+mod verdict;
 
 use std::pin::pin;
 use std::sync::Arc;
@@ -26,6 +29,7 @@ use toolkit_runtime::error::bad_input;
 use toolkit_store::log;
 
 use crate::registry::{Bundle, Channel};
+pub use fallback::Fallback;
 use metrics::Metrics;
 use ranker::Ranker;
 pub use ranker::good_label;
@@ -46,6 +50,7 @@ pub fn run(
     bundle: Bundle,
     channel: Option<Channel>,
     ranking: Option<Ranking>,
+    fallback: Option<Fallback>,
     settings: Settings,
 ) -> Result<()> {
     let address = settings.address;
@@ -61,9 +66,15 @@ pub fn run(
         ranker =
             Some(Arc::new(Ranker { current: Current::start(bundle, channel, &settings)?, label, best_of }));
     }
-    let server = Arc::new(Server { settings, current, ranker, metrics: Metrics::new()? });
+    if let Some(fallback) = &fallback {
+        log::info(format_args!("where the model abstains, the text is sent to {}", fallback.model));
+    }
+    let server = Arc::new(Server { settings, current, ranker, fallback, metrics: Metrics::new()? });
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
-    runtime.block_on(listen(server))
+    let result = runtime.block_on(listen(server));
+    // A call to the fallback may have outlived its request.
+    runtime.shutdown_background();
+    result
 }
 
 fn router(server: Arc<Server>) -> Router {

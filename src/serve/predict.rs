@@ -5,23 +5,36 @@ use std::sync::Arc;
 use axum::extract::{Request, State};
 use axum::http::Uri;
 use axum::response::Response;
-use serde_json::Value;
+use futures_util::future::join_all;
+use serde_json::{Map, Value};
 use tokio::sync::oneshot;
+use tokio::time::Instant;
 use toolkit_data::{ReadOptions, Unlabelled};
 use toolkit_runtime::error::bad_input;
+use toolkit_runtime::prediction::Prediction;
 use toolkit_runtime::predictor::Predictor;
 
 use super::error::HttpError;
+use super::served::Served;
 use super::server::Server;
 use crate::runtime::output_line;
 
 struct RowResult {
     id: Option<Value>,
-    answer: anyhow::Result<Value>,
+    answer: anyhow::Result<Answered>,
+}
+
+struct Answered {
+    json: Value,
+    prediction: Prediction,
+    text: String,
+    /// The request's own.
+    cells: Map<String, Value>,
 }
 
 /// One row or an array of rows. In an array, a row that fails gets its error, and the others their answers.
 pub async fn predict(State(server): State<Arc<Server>>, request: Request) -> Result<Response, HttpError> {
+    let began = Instant::now();
     let top = top_parameter(request.uri())?;
     let body = server.json_body(request.into_body()).await?;
     let is_array = body.is_array();
@@ -44,15 +57,38 @@ pub async fn predict(State(server): State<Arc<Server>>, request: Request) -> Res
         }
         let _ = sender.send(results);
     })?;
-    let mut results = receiver.await.map_err(|_| HttpError::crashed())?;
+    let results = receiver.await.map_err(|_| HttpError::crashed())?;
     server.metrics.count_rows(results.len());
+    let mut results =
+        join_all(results.into_iter().map(|result| settle(&server, &served, result, began))).await;
 
-    if !is_array && let Some(RowResult { id, answer }) = results.pop() {
+    if !is_array && let Some((id, answer)) = results.pop() {
         let answer = answer?;
         return Ok(served.respond_json(&output_line(id, Ok(answer))));
     }
-    let lines: Value = results.into_iter().map(|result| output_line(result.id, result.answer)).collect();
+    let lines: Value = results.into_iter().map(|(id, answer)| output_line(id, answer)).collect();
     Ok(served.respond_json(&lines))
+}
+
+/// The row's `id`, and its answer once any fallback has had its turn.
+async fn settle(
+    server: &Server,
+    served: &Served,
+    result: RowResult,
+    began: Instant,
+) -> (Option<Value>, anyhow::Result<Value>) {
+    let Answered { mut json, prediction, text, mut cells } = match result.answer {
+        Ok(answered) => answered,
+        Err(error) => return (result.id, Err(error)),
+    };
+    let columns = &served.bundle.manifest.columns;
+    if columns.texts.is_none() {
+        cells = Map::from_iter([(columns.text.clone(), text.as_str().into())]);
+    }
+    if let Some(verdict) = server.settle(served, Some(&prediction), &text, cells, began).await {
+        verdict.mark(&mut json);
+    }
+    (result.id, Ok(json))
 }
 
 fn top_parameter(uri: &Uri) -> Result<usize, HttpError> {
@@ -76,6 +112,15 @@ fn predict_row(
         let message = format!("row {number} is not a JSON object such as {{\"text\": \"...\"}}");
         return RowResult { id: None, answer: Err(bad_input(message, "")) };
     };
-    let Unlabelled { id, text, .. } = read_options.requested(cells, number);
-    RowResult { id, answer: text.and_then(|text| predictor.predict_json(&text, top)) }
+    let Unlabelled { id, text, .. } = read_options.requested(cells.clone(), number);
+    let answer = text.and_then(|text| {
+        let prediction = predictor.answered(&text)?;
+        Ok(Answered {
+            json: predictor.describe(&text, &prediction, top)?,
+            prediction: prediction.without_times(),
+            text,
+            cells,
+        })
+    });
+    RowResult { id, answer }
 }

@@ -1,7 +1,7 @@
 //! The version that is being served. When a channel moves, the new version is loaded beside the old, which
 //! finishes the requests that it has.
 
-use std::sync::{Arc, PoisonError, RwLock};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError, RwLock};
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
@@ -15,6 +15,7 @@ use toolkit_store::log;
 
 use super::error::HttpError;
 use super::settings::Settings;
+use crate::measure::Tally;
 use crate::registry::{Bundle, Channel};
 use crate::runtime::pool::Pool;
 
@@ -27,6 +28,8 @@ pub struct Served {
     pub bundle: Bundle,
     pool: Pool,
     timeout: Duration,
+    /// Of this version's answers.
+    tally: Mutex<Tally>,
 }
 
 impl Served {
@@ -34,7 +37,7 @@ impl Served {
         bundle.check(&settings.trust)?;
         let pool =
             Pool::start(&bundle.path, &bundle.manifest, settings.workers, settings.threads, settings.queue)?;
-        Ok(Self { bundle, pool, timeout: settings.timeout })
+        Ok(Self { bundle, pool, timeout: settings.timeout, tally: Mutex::default() })
     }
 
     pub fn name(&self) -> &str {
@@ -43,6 +46,10 @@ impl Served {
 
     pub fn digest(&self) -> &str {
         self.bundle.evidence.digest.as_str()
+    }
+
+    pub fn tally(&self) -> MutexGuard<'_, Tally> {
+        self.tally.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
     pub fn queue_length(&self) -> usize {

@@ -5,13 +5,18 @@ use std::sync::Arc;
 use axum::body::Body;
 use axum::http::StatusCode;
 use futures_util::StreamExt;
-use serde_json::Value;
+use serde_json::{Map, Value};
+use tokio::time::Instant;
+use toolkit_runtime::prediction::Prediction;
+use toolkit_runtime::text::pieces;
 
 use super::error::HttpError;
+use super::fallback::Fallback;
 use super::metrics::Metrics;
 use super::ranker::Ranker;
-use super::served::Current;
+use super::served::{Current, Served};
 use super::settings::Settings;
+use super::verdict::{AnsweredBy, Verdict};
 
 /// This much of a body that is too large is read and dropped, so that its sender is still there for the refusal.
 const DRAINED_BYTES: usize = 64 << 20;
@@ -21,10 +26,42 @@ pub struct Server {
     pub settings: Settings,
     pub current: Arc<Current>,
     pub ranker: Option<Arc<Ranker>>,
+    pub fallback: Option<Fallback>,
     pub metrics: Metrics,
 }
 
 impl Server {
+    /// Counts a prediction and, if it abstains, asks the fallback. `None` where there is no fallback. `row` has the text
+    /// as a training row would.
+    pub async fn settle(
+        &self,
+        served: &Served,
+        prediction: Option<&Prediction>,
+        text: &str,
+        row: Map<String, Value>,
+        began: Instant,
+    ) -> Option<Verdict> {
+        let abstained = prediction.is_some_and(|prediction| prediction.abstained);
+        if let Some(prediction) = prediction {
+            served.tally().add(prediction);
+        }
+        let Some(fallback) = &self.fallback else {
+            self.metrics.count_answer(if abstained { AnsweredBy::Nobody } else { AnsweredBy::Model });
+            return None;
+        };
+        let mut verdict = Verdict::Model;
+        if abstained {
+            // The other rows of the request must still be answered in time.
+            let deadline = began + self.settings.timeout.mul_f32(0.9);
+            verdict = match fallback.label(served, &pieces::shown(text), row, deadline).await {
+                Ok(label) => Verdict::Fallback { label },
+                Err(error) => Verdict::Failed { error: format!("{error:#}") },
+            };
+        }
+        self.metrics.count_answer(verdict.answered_by());
+        Some(verdict)
+    }
+
     pub async fn json_body(&self, body: Body) -> Result<Value, HttpError> {
         let limit = self.settings.max_body;
         let mut chunks = body.into_data_stream();

@@ -1,5 +1,7 @@
 //! The real binary, in scratch folders, on tiny generated checkpoints and both real runtimes.
 
+mod abstaining;
+mod annotate;
 mod bad_input;
 mod baseline;
 mod bases;
@@ -7,6 +9,7 @@ mod budget;
 mod checkpoint;
 mod connections;
 mod faults;
+mod few_labels;
 mod forms;
 mod freshness;
 mod gpu;
@@ -14,6 +17,7 @@ mod heads;
 mod hub;
 mod inspect;
 mod kills;
+mod large_model;
 mod long_texts;
 mod manual;
 mod native;

@@ -1,6 +1,6 @@
 //! One file's records as texts and answers, before the answers take their last form.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 
 use anyhow::{Context, Result};
 use serde_json::Value;
@@ -12,6 +12,9 @@ use crate::layout::Layout;
 use crate::options::ReadOptions;
 use crate::record::{Position, Record};
 use crate::{spans, text_columns};
+
+/// The column that names the model which gave a row its answer.
+pub const LABELLED_BY: &str = "model_labelled_by";
 
 /// A row whose answer may still depend on the others.
 pub struct Entry {
@@ -38,13 +41,22 @@ pub struct Collector<'a> {
     options: &'a ReadOptions,
     prefix: Option<&'a str>,
     pub entries: Vec<Entry>,
+    /// How many rows each model has labelled.
+    pub model_labelled: BTreeMap<String, usize>,
     /// For each task that has been annotated, its entry and its answer's cells.
     tasks: HashMap<String, (usize, String)>,
 }
 
 impl<'a> Collector<'a> {
     pub fn new(layout: &'a Layout, options: &'a ReadOptions, prefix: Option<&'a str>) -> Self {
-        Self { layout, options, prefix, entries: Vec::new(), tasks: HashMap::new() }
+        Self {
+            layout,
+            options,
+            prefix,
+            entries: Vec::new(),
+            model_labelled: BTreeMap::new(),
+            tasks: HashMap::new(),
+        }
     }
 
     pub fn add(&mut self, mut record: Record) -> Result<()> {
@@ -74,6 +86,10 @@ impl<'a> Collector<'a> {
                 }
                 return Ok(());
             }
+        }
+        let labeller = slice_value(record.cells.get(LABELLED_BY));
+        if !labeller.is_empty() && !matches!(given, Given::Nothing) {
+            *self.model_labelled.entry(labeller).or_default() += 1;
         }
         let texts = if self.layout.text.is_plain() { Vec::new() } else { text.values };
         self.entries.push(Entry { line, text: text.joined, texts, slices, given: Ok(given) });

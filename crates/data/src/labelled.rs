@@ -1,5 +1,7 @@
 //! A split's rows, and those that are set aside.
 
+use std::collections::BTreeMap;
+
 use anyhow::Result;
 use toolkit_runtime::error::bad_input;
 use toolkit_runtime::row::{Answer, Row, SetAside, numbered};
@@ -17,6 +19,8 @@ pub struct Labelled {
     /// Each row's text columns, where there are several.
     pub texts: Vec<Vec<String>>,
     pub set_aside: Vec<SetAside>,
+    /// How many rows each model has labelled, where the files say so.
+    pub model_labelled: BTreeMap<String, usize>,
     /// Whether its rows are a table's, which are numbered as a spreadsheet does.
     pub is_table: bool,
 }

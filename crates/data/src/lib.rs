@@ -31,6 +31,7 @@ mod text_columns;
 mod tokens;
 mod unlabelled;
 
+pub use entries::LABELLED_BY;
 pub use file_format::FileFormat;
 pub use importers::message_text;
 pub use infer_task::infer_task;

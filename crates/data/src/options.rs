@@ -90,6 +90,11 @@ impl ReadOptions {
         }
     }
 
+    /// As [`Self::like`], for texts that no model has read yet: where the task's column is plain `text`, any usual name does.
+    pub fn for_new_texts(self, columns: &Columns) -> Self {
+        if columns.text == "text" && columns.texts.is_none() { self } else { self.like(columns) }
+    }
+
     pub(crate) fn for_kind(&self, kind: Kind) -> Self {
         Self { kind: Some(kind), ..self.clone() }
     }

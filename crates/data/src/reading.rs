@@ -1,10 +1,12 @@
 //! The one reader of labelled rows, for `inspect`, `init`, `prepare` and `score`.
 
+use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 use toolkit_runtime::columns::{Columns, Kind};
 use toolkit_runtime::row::SetAside;
+use toolkit_runtime::text::rule::TextRule;
 
 use crate::answer_columns::AnswerColumns;
 use crate::answers::Given;
@@ -57,6 +59,7 @@ impl FileReading {
 struct FileRows {
     reading: FileReading,
     entries: Vec<Entry>,
+    model_labelled: BTreeMap<String, usize>,
     is_table: bool,
 }
 
@@ -100,7 +103,10 @@ impl ReadOptions {
         for split in files {
             let mut labelled =
                 Labelled { is_table: split.iter().all(|file| file.is_table), ..Labelled::default() };
-            for FileRows { mut reading, entries, .. } in split {
+            for FileRows { mut reading, entries, model_labelled, .. } in split {
+                for (model, rows) in model_labelled {
+                    *labelled.model_labelled.entry(model).or_default() += rows;
+                }
                 labelled.add(&reading.name, entries, self)?;
                 reading.settings.label_separator.clone_from(&dataset.columns.label_separator);
                 dataset.files.push(reading);
@@ -110,12 +116,16 @@ impl ReadOptions {
         Ok(dataset)
     }
 
-    /// A bundle names the answer's column only where the usual names would not find it.
-    fn columns(&self, layout: &Layout) -> Columns {
-        let mut columns = Columns {
+    /// For a task that has no labelled file.
+    pub fn stated_columns(&self) -> Result<Columns> {
+        Ok(self.columns_of(&self.stated_text()?.unwrap_or_else(|| TextRule::of_columns(vec!["text".into()]))))
+    }
+
+    fn columns_of(&self, text: &TextRule) -> Columns {
+        Columns {
             kind: self.kind.unwrap_or(Kind::Classify),
-            text: layout.text.columns[0].clone(),
-            texts: (!layout.text.is_plain()).then(|| layout.text.columns.clone()),
+            text: text.columns[0].clone(),
+            texts: (!text.is_plain()).then(|| text.columns.clone()),
             template: self.template.clone(),
             label: self.stated_label().map(str::to_owned),
             label_columns: None,
@@ -123,7 +133,12 @@ impl ReadOptions {
             label_separator: self.label_separator.clone(),
             tags: self.tags.clone(),
             offsets: self.offsets,
-        };
+        }
+    }
+
+    /// A bundle names the answer's column only where the usual names would not find it.
+    fn columns(&self, layout: &Layout) -> Columns {
+        let mut columns = self.columns_of(&layout.text);
         match &layout.answer {
             AnswerColumns::One(name) if layout.answer_is_inferred => columns.label = Some(name.clone()),
             AnswerColumns::One(_) => {}
@@ -183,7 +198,7 @@ impl ReadOptions {
                 .and_then(|()| rows.add(record))
                 .with_context(|| place.within(&name))?;
         }
-        let mut entries = rows.entries;
+        let Collector { mut entries, model_labelled, .. } = rows;
         let offsets = settle_offsets(&name, &mut entries, self.offsets.is_some())?;
         let settings = Self {
             offsets: self.offsets.or(offsets),
@@ -193,7 +208,7 @@ impl ReadOptions {
         if importers.tool().is_some() || self.leaves_open(&reading.layout) {
             notice::tell(reading.describe());
         }
-        Ok(FileRows { reading, entries, is_table })
+        Ok(FileRows { reading, entries, model_labelled, is_table })
     }
 
     /// Whether anything about the columns was chosen that a user could doubt.

@@ -6,16 +6,18 @@ use anyhow::Result;
 use serde_json::{Map, Value};
 use toolkit_runtime::columns::Kind;
 use toolkit_runtime::error::bad_input;
+use toolkit_runtime::row::Line;
 use toolkit_runtime::text::rule::TextRule;
 
 use crate::formats::{self, Source};
 use crate::options::ReadOptions;
 use crate::record::{Position, Record};
-use crate::{columns, importers, text_columns};
+use crate::{columns, entries, importers, text_columns};
 
 /// A row to answer.
 pub struct Unlabelled {
     pub place: String,
+    pub line: Line,
     pub id: Option<Value>,
     pub text: Result<String>,
 }
@@ -24,13 +26,25 @@ pub struct Unlabelled {
 #[error("the text is empty")]
 struct EmptyText;
 
+impl Unlabelled {
+    /// Whether it has no text for a classifier to read.
+    pub fn is_empty(&self) -> bool {
+        self.text.as_ref().is_err_and(anyhow::Error::is::<EmptyText>)
+    }
+}
+
 impl ReadOptions {
     /// Each row as soon as it is read. Any answers in the file are passed over.
     pub fn unlabelled(&self, path: &Path) -> Result<impl Iterator<Item = Unlabelled> + use<>> {
         let name = formats::name_of(path);
         Ok(self.unlabelled_with(path, |_| ())?.map(move |read| match read {
             Ok(((), row)) => row,
-            Err(error) => Unlabelled { place: name.clone(), id: None, text: Err(error) },
+            Err(error) => Unlabelled {
+                place: name.clone(),
+                line: Line::InFile(name.clone()),
+                id: None,
+                text: Err(error),
+            },
         }))
     }
 
@@ -59,8 +73,7 @@ impl ReadOptions {
 
     /// The texts of a file, without those that are empty.
     pub fn texts(&self, path: &Path) -> Result<Vec<String>> {
-        let texts = self.unlabelled(path)?.map(|row| row.text);
-        texts.filter(|text| !text.as_ref().is_err_and(anyhow::Error::is::<EmptyText>)).collect()
+        self.unlabelled(path)?.filter(|row| !row.is_empty()).map(|row| row.text).collect()
     }
 
     /// One row of a request, counted from 1. A request has no flags, so one with a single text may give that any
@@ -78,8 +91,9 @@ impl ReadOptions {
 
     fn row_to_answer(&self, record: Record, place: String) -> Unlabelled {
         let id = record.cells.get("id").cloned();
+        let line = entries::line(&record.position, None);
         let text = self.text_of(record).map_err(|error| error.context(place.clone()));
-        Unlabelled { place, id, text }
+        Unlabelled { place, line, id, text }
     }
 
     fn text_of(&self, mut record: Record) -> Result<String> {

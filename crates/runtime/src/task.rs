@@ -68,7 +68,7 @@ impl Task {
     }
 
     pub fn complete(&self, engine: &mut dyn Engine, request: CompletionRequest) -> Result<Completion> {
-        if self.most_novelty.is_some() {
+        if self.most_novelty.is_some() || self.head.abstain().is_some() {
             let prediction = self.predict(engine, &[request.text], request.options)?.remove(0);
             if prediction.abstained || !self.head.generates() {
                 return request.answer_with(prediction);

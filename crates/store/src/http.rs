@@ -1,4 +1,4 @@
-//! HTTP for the model hub and S3: the system's certificates, retries, and downloads that carry on where they broke.
+//! HTTP for the model hub, S3 and large models: the system's certificates, retries, and downloads that carry on where they broke.
 
 use std::fs::File;
 use std::io::{ErrorKind, Read, Seek, SeekFrom, Write};
@@ -7,8 +7,11 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
+use jiff::fmt::rfc2822::DateTimeParser;
+use jiff::{SignedDuration, Timestamp};
 use toolkit_runtime::files::env;
-use ureq::http::{Method, Request, Response};
+pub use ureq::http::Method;
+use ureq::http::{Request, Response};
 use ureq::tls::{RootCerts, TlsConfig};
 use ureq::{Agent, AsSendBody, Body, Proxy, RequestBuilder};
 
@@ -40,6 +43,7 @@ pub struct Client {
     head_timeout: Duration,
     /// The longest that one connection may stream. A slow download reconnects and carries on.
     body_timeout: Duration,
+    attempts: u32,
 }
 
 impl Client {
@@ -70,7 +74,13 @@ impl Client {
             token,
             head_timeout,
             body_timeout,
+            attempts: ATTEMPTS,
         })
+    }
+
+    /// How often a request is made at most.
+    pub fn with_attempts(self, attempts: u32) -> Self {
+        Self { attempts, ..self }
     }
 
     /// The token goes only to the endpoint itself.
@@ -81,7 +91,7 @@ impl Client {
         headers: &[(&str, &str)],
         payload: Payload,
     ) -> Result<Response<Body>> {
-        with_retries(|| self.send_once(&method, url, headers, payload))
+        with_retries(self.attempts, || self.send_once(&method, url, headers, payload))
             .with_context(|| format!("cannot reach {}", without_query(url)))
     }
 
@@ -133,7 +143,7 @@ impl Client {
             let request = self.authorize(self.agent.head(url)).config().max_redirects(0);
             request.timeout_global(Some(self.head_timeout)).build().call()
         };
-        let response = with_retries(ask).with_context(|| format!("cannot reach {url}"))?;
+        let response = with_retries(self.attempts, ask).with_context(|| format!("cannot reach {url}"))?;
         ensure!(!is_overloaded(&response), "{url} is overloaded or rate-limited; try again later");
         Ok(response)
     }
@@ -188,9 +198,10 @@ impl Client {
 
 /// Tries again if the connection breaks, or the server is overloaded.
 fn with_retries(
+    attempts: u32,
     ask: impl Fn() -> Result<Response<Body>, ureq::Error>,
 ) -> Result<Response<Body>, ureq::Error> {
-    for attempt in 1..ATTEMPTS {
+    for attempt in 1..attempts {
         match ask() {
             Ok(response) if is_overloaded(&response) => pause(attempt, asked_wait(&response)),
             Err(ureq::Error::Io(error)) if BROKEN.contains(&error.kind()) => pause(attempt, None),
@@ -205,8 +216,13 @@ pub(crate) fn origin(url: &str) -> String {
     url.splitn(4, '/').take(3).collect::<Vec<_>>().join("/").to_lowercase()
 }
 
-fn is_overloaded(response: &Response<Body>) -> bool {
-    response.status() == 429 || response.status().is_server_error()
+/// OpenAI's API has the last word in a header.
+pub fn is_overloaded(response: &Response<Body>) -> bool {
+    let status = response.status();
+    match response.headers().get("x-should-retry") {
+        Some(told) if !status.is_success() => told == "true",
+        _ => status == 408 || status == 429 || status.is_server_error(),
+    }
 }
 
 /// A query may hold a signature.
@@ -231,18 +247,36 @@ struct Refusal {
     wait: Option<Duration>,
 }
 
-/// By `RateLimit`, such as `"api";r=0;t=55`, or by `Retry-After` in seconds.
-fn asked_wait(response: &Response<Body>) -> Option<Duration> {
+/// By the hub's `RateLimit`, such as `"api";r=0;t=55`; by `Retry-After` in milliseconds, in seconds or as a date; or by
+/// when the OpenAI limit that has run out is reset, such as `6m0s`.
+fn asked_wait<B>(response: &Response<B>) -> Option<Duration> {
     let header = |name: &str| response.headers().get(name)?.to_str().ok();
-    let limit = header("ratelimit").filter(|_| response.status() == 429);
-    let reset = limit.and_then(|limit| limit.split(';').find_map(|part| part.trim().strip_prefix("t=")));
-    let seconds = reset.or(header("retry-after"))?.trim().parse().ok()?;
-    Some(LONGEST_WAIT.min(Duration::from_secs(seconds)))
+    let seconds = |text: &str| Duration::try_from_secs_f64(text.trim().parse().ok()?).ok();
+    let by_hub = || {
+        let limit = header("ratelimit").filter(|_| response.status() == 429)?;
+        seconds(limit.split(';').find_map(|part| part.trim().strip_prefix("t="))?)
+    };
+    let by_date = || {
+        let date = DateTimeParser::new().parse_timestamp(header("retry-after")?).ok()?;
+        date.duration_since(Timestamp::now()).try_into().ok()
+    };
+    let reset = |kind: &str| -> Option<Duration> {
+        header(&format!("x-ratelimit-reset-{kind}"))?.parse::<SignedDuration>().ok()?.try_into().ok()
+    };
+    // Some tokens may be left, and still too few.
+    let has_requests = header("x-ratelimit-remaining-requests").is_some_and(|left| left != "0");
+    let by_reset = || reset("requests").filter(|_| !has_requests).or_else(|| reset("tokens"));
+    let wait = by_hub()
+        .or_else(|| Some(seconds(header("retry-after-ms")?)? / 1000))
+        .or_else(|| seconds(header("retry-after")?))
+        .or_else(by_date)
+        .or_else(|| by_reset().filter(|_| response.status() == 429))?;
+    Some(LONGEST_WAIT.min(wait))
 }
 
 fn pause(attempt: u32, asked: Option<Duration>) {
     if let Some(asked) = asked {
-        log::info(format_args!("the server asks for a wait of {} s", asked.as_secs()));
+        log::info(format_args!("the server asks for a wait of {} s", asked.as_secs_f64().ceil()));
     }
     std::thread::sleep(asked.unwrap_or_default() + Duration::from_millis(250 << attempt));
 }
@@ -270,4 +304,28 @@ fn proxy(url: &str) -> Result<Option<Proxy>> {
         builder = builder.no_proxy(host).no_proxy(&format!(".{}", host.trim_start_matches('.')));
     }
     Ok(Some(builder.resolve_target(parsed.resolve_target()).build()?))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn wait(headers: &[(&str, &str)]) -> Option<u128> {
+        let mut response = Response::builder().status(429);
+        for (name, value) in headers {
+            response = response.header(*name, *value);
+        }
+        asked_wait(&response.body(()).unwrap()).map(|wait| wait.as_millis())
+    }
+
+    #[test]
+    fn a_wait_is_read_from_each_header_that_can_ask_for_one() {
+        assert_eq!(wait(&[("retry-after", "2"), ("retry-after-ms", "1500")]), Some(1500));
+        assert_eq!(wait(&[("retry-after", "0.5")]), Some(500));
+        assert_eq!(wait(&[("retry-after", "Fri, 01 Jan 2100 00:00:00 GMT")]), Some(LONGEST_WAIT.as_millis()));
+        assert_eq!(wait(&[("retry-after", "-1")]), None);
+        let resets = [("x-ratelimit-reset-requests", "1m0.5s"), ("x-ratelimit-reset-tokens", "20ms")];
+        assert_eq!(wait(&[resets[0], resets[1], ("x-ratelimit-remaining-requests", "0")]), Some(60_500));
+        assert_eq!(wait(&[resets[0], resets[1], ("x-ratelimit-remaining-requests", "9")]), Some(20));
+    }
 }

@@ -4,7 +4,7 @@ pub mod atomic;
 pub mod checkpoint;
 mod digest_cache;
 mod files;
-mod http;
+pub mod http;
 pub mod hub;
 pub mod interrupt;
 pub mod location;

@@ -69,8 +69,11 @@ impl Forecast {
             may_shorten: architecture.output.reads == Reads::Pooled
                 && reading.max_length.is_none()
                 && reading.long_texts != Some(LongTexts::Windows),
-            // A decoder's first layers are a poor cut, and a trained model has learnt with all of its layers.
-            may_drop_layers: depth_is_open && !architecture.family.decoder && !start.has_parent,
+            // A decoder's first layers are a poor cut, and a trained model or a fitted head has learnt with all layers.
+            may_drop_layers: depth_is_open
+                && !architecture.family.decoder
+                && !start.has_parent
+                && start.few_shot.is_none(),
             architecture,
             settings,
         })

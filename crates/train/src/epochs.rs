@@ -103,7 +103,7 @@ impl<'a> Epochs<'a> {
         let speed = tokens_per_second(tokens, began);
         self.state.history.epoch_ends.push(self.state.history.losses.len());
 
-        let outcome = if self.course.joined(epoch).is_some() {
+        let outcome = if self.training.has_seen_validation || self.course.joined(epoch).is_some() {
             "on every row".into()
         } else {
             format!("validation {:.4}", self.score(epoch)?)

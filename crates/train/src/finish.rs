@@ -26,7 +26,7 @@ pub struct Calibration {
     /// `None` for weights that were trained on other rows than the task's.
     pub novelty: Option<Novelty>,
     /// What to add to each class's bias.
-    bias_shifts: Vec<f32>,
+    pub(crate) bias_shifts: Vec<f32>,
 }
 
 impl Calibration {

@@ -14,8 +14,10 @@ pub mod checkpoint;
 mod cpu;
 pub mod device;
 mod epochs;
+pub mod few_shot;
 pub mod fine_tune;
 pub mod finish;
+pub mod frozen;
 #[cfg_attr(not(feature = "gpu"), path = "no_gpu.rs")]
 mod gpu;
 pub mod languages;

@@ -176,7 +176,7 @@ fn default_learning_rate(
         let reference = if generates_fields(arch, schema) { 1.4e-3 } else { 6e-4 };
         reference * (576.0 / width) * (2.0 / depth).sqrt()
     } else {
-        3e-4 * (384.0 / width).powi(2) * (6.0 / depth).sqrt()
+        encoder_rate(arch)
     };
     let for_lora = if given.lora.is_some() { 5.0 } else { 1.0 };
     // A sentence encoder groups texts well from the start. Large steps on few rows undo that, and learn their noise.
@@ -184,6 +184,10 @@ fn default_learning_rate(
     let for_rows = if is_sentence_encoder { (rows as f64 / 6000.0).clamp(0.2, 1.0) } else { 1.0 };
     let rate = (for_model * (batch_size as f64 / 32.0).sqrt() * for_lora * for_rows).min(1e-3);
     (rate * 1e6).round().max(1.0) / 1e6
+}
+
+pub(crate) fn encoder_rate(arch: &Architecture) -> f64 {
+    3e-4 * (384.0 / arch.hidden_size as f64).powi(2) * (6.0 / arch.layers.len() as f64).sqrt()
 }
 
 fn default_embedding_rate(given: &TrainSettings, arch: &Architecture, schema: &Schema) -> f64 {

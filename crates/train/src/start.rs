@@ -8,7 +8,7 @@ use toolkit_runtime::digest::Digest;
 use toolkit_runtime::error::{bad_input, suggest};
 use toolkit_runtime::head::Head;
 use toolkit_runtime::head::interface::HeadOptions;
-use toolkit_runtime::model::architecture::Architecture;
+use toolkit_runtime::model::architecture::{Architecture, Pooling};
 use toolkit_runtime::model::output::{Output, Reads};
 use toolkit_runtime::model::param::{Module, ParamKind};
 use toolkit_runtime::model::weights::Weights;
@@ -22,6 +22,7 @@ use toolkit_store::log;
 
 use crate::base::Base;
 use crate::device::TrainDevice;
+use crate::few_shot::{self, FewShot, Hints};
 use crate::options::{ClassWeights, ModelOptions, Vocabulary, bad_setting};
 use crate::plan::Plan;
 use crate::prune::prune_mlps;
@@ -44,28 +45,38 @@ pub struct Start {
     pub set_aside: Vec<SetAside>,
     /// Whether the base is a model that was trained here: by a search, or for an earlier version.
     pub has_parent: bool,
+    /// For a new head on a sentence encoder, where there are few rows of each label.
+    pub few_shot: Option<FewShot>,
     fragments: Option<Fragments>,
 }
 
 impl Start {
     /// `parent` is the head of a base that was trained here.
-    pub fn new(base: Base, rows: Vec<Row>, options: &ModelOptions, parent: Option<&Head>) -> Result<Self> {
-        Self::build(base, rows, options, parent, true)
+    pub fn new(
+        base: Base,
+        rows: Vec<Row>,
+        hints: Hints,
+        options: &ModelOptions,
+        parent: Option<&Head>,
+    ) -> Result<Self> {
+        Self::build(base, rows, hints, options, parent, true)
     }
 
     /// One that is good only for its sizes. It needs none of the base's weights.
     pub fn outline(
         base: Base,
         rows: Vec<Row>,
+        hints: Hints,
         options: &ModelOptions,
         parent: Option<&Head>,
     ) -> Result<Self> {
-        Self::build(base, rows, options, parent, false)
+        Self::build(base, rows, hints, options, parent, false)
     }
 
     fn build(
         mut base: Base,
         mut rows: Vec<Row>,
+        hints: Hints,
         options: &ModelOptions,
         parent: Option<&Head>,
         reads_weights: bool,
@@ -86,6 +97,19 @@ impl Start {
                 base.name
             ));
         }
+        let reads_pairs = !base.vocab.between().is_empty() && rows.iter().any(|row| row.text.contains(PAIR));
+        base.architecture.pooling =
+            pretrained_head::pooling(options, &base, &output, reads_pairs, has_parent)?;
+        let is_new = trains && !has_parent && !has_own_head && !hints.has_teacher;
+        let mut few_shot = None;
+        if let Schema::Label { labels } = head.schema()
+            && is_new
+            && output.reads == Reads::Pooled
+            && base.architecture.pooling == Pooling::Mean
+            && few_shot::are_few(rows.len(), labels.len())
+        {
+            few_shot = Some(FewShot::new(&head.schema().names(), &mut rows, hints));
+        }
         let mut opened = Vec::new();
         let mut fragments = None;
         let trims = options.vocabulary.map_or(needs_examples, |chosen| chosen == Vocabulary::Trim);
@@ -94,16 +118,16 @@ impl Start {
             if !output.generates() {
                 head.fit_lengths(&Tokenizer::new(&base.vocab)?, &rows, base.architecture.positions)?;
             }
-            fragments =
-                Trimming { head: &head, rows: &rows, options, has_parent, reads_weights }.apply(&mut base)?;
+            let with_unlabelled = few_shot.as_ref().map(|few| [rows.as_slice(), &few.unlabelled].concat());
+            let rows = with_unlabelled.as_ref().unwrap_or(&rows);
+            let has_few_rows = few_shot.is_some();
+            fragments = Trimming { head: &head, rows, options, has_parent, reads_weights, has_few_rows }
+                .apply(&mut base)?;
         }
         if trims && output.generates() && trains {
             opened = base.vocab.add_answer_tokens(head.schema())?;
         }
         let tokenizer = Tokenizer::new(&base.vocab)?;
-        let reads_pairs = !base.vocab.between().is_empty() && rows.iter().any(|row| row.text.contains(PAIR));
-        base.architecture.pooling =
-            pretrained_head::pooling(options, &base, &output, reads_pairs, has_parent)?;
         base.architecture.pair_separator = tokenizer.after.filter(|_| reads_pairs);
         head.fit_lengths(&tokenizer, &rows, base.architecture.positions)?;
         let task = Task::new(head, tokenizer)?;
@@ -118,8 +142,17 @@ impl Start {
             rows,
             set_aside,
             has_parent,
+            few_shot,
             fragments,
         })
+    }
+
+    /// With few rows, settles what else is trained on, and the head to start from.
+    pub fn study(&mut self, layers: &[usize], device: &TrainDevice) -> Result<()> {
+        let Some(few_shot) = &mut self.few_shot else { return Ok(()) };
+        let arch = self.base.cut(layers, &self.output);
+        let weights = self.base.weights(&arch, layers, arch.params())?;
+        few_shot.study(&self.task, &mut self.rows, (&arch, weights), device)
     }
 
     /// Takes on the length and the epochs that fit a time budget.
@@ -154,7 +187,11 @@ impl Start {
     pub fn settings(&self, architecture: &Architecture) -> Settings {
         let sample = self.sample();
         let tokens = sample.iter().map(Vec::len).sum::<usize>() / sample.len().max(1);
-        Settings::new(&self.options.train, architecture, self.task.head.schema(), self.rows.len(), tokens)
+        let mut given = self.options.train.clone();
+        if self.few_shot.is_some() {
+            given = few_shot::settings(&given, architecture, self.rows.len());
+        }
+        Settings::new(&given, architecture, self.task.head.schema(), self.rows.len(), tokens)
     }
 
     /// Fails if the base lacks a tensor of these layers, or holds a damaged one.
@@ -180,6 +217,7 @@ impl Start {
             train: &self.rows,
             validation,
             spare: &[],
+            has_seen_validation: false,
             settings: self.settings(&architecture),
             clock: Clock::Unlimited,
             device,
@@ -203,6 +241,10 @@ impl Start {
             && layers.len() < base.layers.len();
         if is_cut_decoder && !matches!(self.task.head.schema(), Schema::Fields { .. }) {
             spread_attention(&mut weights, arch, layers.len() - 1);
+        }
+        if let Some(FewShot { learnt: Some(learnt), .. }) = &self.few_shot {
+            weights.insert(Module::Head.param(), learnt.head.clone());
+            return Ok(weights);
         }
         if !self.output.generates() && self.output != base.output {
             return prototypes::fill_head(&self.task, &self.rows, arch, weights, device);

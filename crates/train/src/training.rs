@@ -29,6 +29,8 @@ pub struct Training<'a> {
     pub validation: &'a [Row],
     /// Those of the validation rows that may be trained on, once half of the epochs are over.
     pub spare: &'a [Row],
+    /// Whether they are among `train` from the start, so that a score on them would say nothing.
+    pub has_seen_validation: bool,
     pub settings: Settings,
     pub clock: Clock,
     pub device: &'a TrainDevice,

@@ -53,6 +53,8 @@ pub struct Trimming<'a> {
     pub has_parent: bool,
     /// Without the weights, the vocabulary has the right size, but not the right languages.
     pub reads_weights: bool,
+    /// Few rows show too little of a domain's words to trim by.
+    pub has_few_rows: bool,
 }
 
 impl Trimming<'_> {
@@ -107,7 +109,7 @@ impl Trimming<'_> {
         if let Some(budget) = self.options.vocabulary_budget {
             return budget;
         }
-        if self.has_parent {
+        if self.has_parent || (self.has_few_rows && !is_multilingual) {
             return usize::MAX;
         }
         let usual = default_budget(self.head.kind().reads());
@@ -144,8 +146,14 @@ mod tests {
         let head = Head::new(HeadKind::Label, head_options);
         let model = Model { vocab: Vocab::sample(), ..Model::sample("llama", Output::next_token(), true) };
         let mut base = Base::trained("sample", model);
-        let trimming =
-            Trimming { head: &head, rows: &rows, options: &options, has_parent: false, reads_weights: true };
+        let trimming = Trimming {
+            head: &head,
+            rows: &rows,
+            options: &options,
+            has_parent: false,
+            reads_weights: true,
+            has_few_rows: false,
+        };
         let fragments = trimming.apply(&mut base).unwrap().unwrap();
 
         let tokenizer = Tokenizer::new(&base.vocab).unwrap();

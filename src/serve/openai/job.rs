@@ -14,11 +14,20 @@ use toolkit_runtime::text::pieces::{is_cut, without_marks};
 
 use crate::serve::error::HttpError;
 use crate::serve::ranker::Ranker;
+use crate::serve::verdict::AnsweredBy;
 
 /// An `index` is a choice's place in the response.
 pub enum Event {
-    Text { index: usize, text: String },
-    Finished { index: usize, completion: Completion },
+    Text {
+        index: usize,
+        text: String,
+    },
+    /// `answered_by` is filled in where the server has a fallback.
+    Finished {
+        index: usize,
+        completion: Box<Completion>,
+        answered_by: Option<AnsweredBy>,
+    },
     Failed(HttpError),
 }
 
@@ -123,7 +132,7 @@ impl CompletionJob {
             if self.ranks_candidates() {
                 let _ = events.send(Event::Text { index, text: completion.text.clone() });
             }
-            let _ = events.send(Event::Finished { index, completion });
+            let _ = events.send(Event::Finished { index, completion: completion.into(), answered_by: None });
         }
     }
 }

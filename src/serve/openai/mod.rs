@@ -5,6 +5,7 @@ mod models;
 mod request;
 mod response;
 mod routes;
+mod settle;
 mod stream;
 
 pub use models::{model, models};

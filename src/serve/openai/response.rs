@@ -8,6 +8,7 @@ use toolkit_runtime::choices::PromptFormat;
 use toolkit_runtime::decode::completion::Completion;
 
 use crate::serve::served::Served;
+use crate::serve::verdict::AnsweredBy;
 
 pub struct ResponseWriter {
     format: PromptFormat,
@@ -44,7 +45,12 @@ impl ResponseWriter {
     }
 
     /// Adds the completion to the usage. In a stream, its text has already been sent.
-    pub fn finished_choice(&mut self, index: usize, completion: &Completion) -> Value {
+    pub fn finished_choice(
+        &mut self,
+        index: usize,
+        completion: &Completion,
+        answered_by: Option<AnsweredBy>,
+    ) -> Value {
         self.prompt_tokens += completion.prompt_tokens;
         self.completion_tokens += completion.tokens;
         let text = if self.streams { "" } else { completion.text.as_str() };
@@ -52,6 +58,9 @@ impl ResponseWriter {
         let mut choice = self.choice(index, text, Some(finish_reason));
         if completion.truncated {
             choice["truncated"] = true.into();
+        }
+        if let Some(by) = answered_by {
+            choice["answered_by"] = by.name().into();
         }
         choice
     }

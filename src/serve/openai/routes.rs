@@ -11,6 +11,7 @@ use toolkit_runtime::choices::PromptFormat;
 use super::job::Event;
 use super::request::RequestBody;
 use super::response::ResponseWriter;
+use super::settle::settled;
 use super::stream::{Pending, sse_body};
 use crate::serve::error::HttpError;
 use crate::serve::server::Server;
@@ -23,7 +24,11 @@ pub async fn completions(State(server): State<Arc<Server>>, request: Request) ->
     complete(&server, request, PromptFormat::Raw).await
 }
 
-async fn complete(server: &Server, request: Request, format: PromptFormat) -> Result<Response, HttpError> {
+async fn complete(
+    server: &Arc<Server>,
+    request: Request,
+    format: PromptFormat,
+) -> Result<Response, HttpError> {
     let began = Instant::now();
     let json = server.json_body(request.into_body()).await?;
     let body = RequestBody::parse(json)?;
@@ -31,7 +36,9 @@ async fn complete(server: &Server, request: Request, format: PromptFormat) -> Re
     let job = body.to_job(&served.bundle.manifest, format, server.ranker.clone())?;
     let total_choices = job.total_choices();
     let mut writer = ResponseWriter::new(&served, format, body.streams());
-    let (sender, mut receiver) = unbounded_channel();
+    let (sender, receiver) = unbounded_channel();
+    let mut receiver =
+        settled(receiver, (server.clone(), served.clone()), (job.texts.clone(), job.choices), began);
     served.submit(move |predictor| job.run(predictor, &sender))?;
 
     if body.streams() {
@@ -44,8 +51,8 @@ async fn complete(server: &Server, request: Request, format: PromptFormat) -> Re
     }
     let mut choices = Vec::new();
     while choices.len() < total_choices {
-        if let Event::Finished { index, completion } = receive(&mut receiver).await? {
-            choices.push(writer.finished_choice(index, &completion));
+        if let Event::Finished { index, completion, answered_by } = receive(&mut receiver).await? {
+            choices.push(writer.finished_choice(index, &completion, answered_by));
         }
     }
     Ok(served.respond_json(&writer.body_with_usage(choices)))

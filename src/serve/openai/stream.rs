@@ -79,7 +79,9 @@ pub fn sse_body(
 fn chunk(writer: &mut ResponseWriter, event: Event) -> Value {
     let choice = match event {
         Event::Text { index, text } => writer.partial_choice(index, &text),
-        Event::Finished { index, completion } => writer.finished_choice(index, &completion),
+        Event::Finished { index, completion, answered_by } => {
+            writer.finished_choice(index, &completion, answered_by)
+        }
         Event::Failed(error) => return error.to_openai_json(),
     };
     writer.body(vec![choice])

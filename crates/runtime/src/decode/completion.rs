@@ -30,6 +30,8 @@ pub struct Completion {
     pub likelihood: f32,
     /// The text was too long to be read whole.
     pub truncated: bool,
+    /// Absent where the answer was not written to its end.
+    pub prediction: Option<Prediction>,
 }
 
 impl CompletionRequest<'_> {
@@ -56,6 +58,7 @@ impl CompletionRequest<'_> {
         let mut completion =
             Completion { prompt_tokens: prediction.prompt_tokens, tokens: 1, ..Completion::default() };
         self.extend(&mut completion, &text, true);
+        completion.prediction = Some(prediction);
         Ok(completion)
     }
 
@@ -112,6 +115,8 @@ impl CompletionRequest<'_> {
         }
         let stopped = self.extend(completion, &prediction.output, true);
         completion.cut = prediction.truncated && !stopped;
+        // Whether to abstain was settled before any of it was written.
+        completion.prediction = Some(Prediction { abstained: false, ..prediction });
         Ok(())
     }
 }

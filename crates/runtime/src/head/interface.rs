@@ -194,6 +194,11 @@ pub trait TaskHead: Any + Send + Sync {
         Ok(Calibrated::default())
     }
 
+    /// As [`Self::calibrate`], from each row's logits, for a head that has one set of them a text.
+    fn calibrate_on_logits(&mut self, _rows: &[Row], _logits: Vec<Vec<f32>>) -> Vec<Prediction> {
+        Vec::new()
+    }
+
     /// What the logits are divided by, where the head has fitted that.
     fn temperature(&self) -> Option<f64> {
         None

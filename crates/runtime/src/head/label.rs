@@ -319,6 +319,12 @@ impl TaskHead for Classifier {
         Ok(Calibrated { predictions: Some(predictions), bias_shifts })
     }
 
+    fn calibrate_on_logits(&mut self, rows: &[Row], logits: Vec<Vec<f32>>) -> Vec<Prediction> {
+        let predictions: Vec<Prediction> = logits.iter().map(|logits| self.decide(logits.clone())).collect();
+        self.fit_scores(rows, &predictions);
+        logits.into_iter().map(|logits| self.decide(logits)).collect()
+    }
+
     fn temperature(&self) -> Option<f64> {
         self.temperature
     }

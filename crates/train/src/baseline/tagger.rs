@@ -10,6 +10,8 @@ use toolkit_runtime::text::offsets::value_offsets;
 use toolkit_runtime::text::words::{hash, words};
 
 const PASSES: usize = 8;
+/// That one feature has weights for. A feature of every word would otherwise make the time grow with words x fields.
+const MOST_TAGS: usize = 256;
 /// The tag of a word in no span. Field `n` has `2n + 1` where a span begins, and `2n + 2` within it.
 const OUTSIDE: usize = 0;
 
@@ -110,12 +112,13 @@ impl Tagger {
         }
         let mut random = ChaCha8Rng::seed_from_u64(0);
         let mut step = 1.0;
+        let mut scores = tagger.zero_scores();
         for _ in 0..PASSES {
             tagged.shuffle(&mut random);
             for (words, tags) in &tagged {
                 let mut previous = OUTSIDE;
                 for (word, tag) in words.iter().zip(tags) {
-                    let given = tagger.best_tag(word, previous);
+                    let given = tagger.best_tag(word, previous, &mut scores);
                     if given != *tag {
                         tagger.change(word, previous, *tag, 1.0, step);
                         tagger.change(word, previous, given, -1.0, step);
@@ -135,6 +138,9 @@ impl Tagger {
         for feature in word.features_after(previous) {
             let weights = self.weights.entry(feature).or_default();
             let at = weights.iter().position(|weight| weight.tag == tag).unwrap_or(weights.len());
+            if at == MOST_TAGS {
+                continue;
+            }
             if at == weights.len() {
                 weights.push(Weight { tag, value: 0.0, weighted_changes: 0.0 });
             }
@@ -143,22 +149,33 @@ impl Tagger {
         }
     }
 
-    fn best_tag(&self, word: &Word, previous: usize) -> usize {
-        let mut scores = vec![0.0; 2 * self.fields.len() + 1];
-        for weight in word.features_after(previous).filter_map(|feature| self.weights.get(&feature)).flatten()
-        {
+    fn zero_scores(&self) -> Vec<f32> {
+        vec![0.0; 2 * self.fields.len() + 1]
+    }
+
+    /// `scores` are zero before and after. A span begins only with a tag that some feature has a weight for.
+    fn best_tag(&self, word: &Word, previous: usize, scores: &mut [f32]) -> usize {
+        let lists: Vec<_> =
+            word.features_after(previous).filter_map(|feature| self.weights.get(&feature)).collect();
+        let weights = || lists.iter().copied().flatten();
+        for weight in weights() {
             scores[weight.tag] += weight.value;
         }
-        let beginnings = (1..scores.len()).step_by(2);
+        let beginnings = weights().map(|weight| weight.tag).filter(|tag| tag % 2 == 1);
         let allowed = beginnings.chain([previous.next_multiple_of(2), OUTSIDE]);
-        allowed.max_by(|a, b| f32::total_cmp(&scores[*a], &scores[*b])).unwrap_or(OUTSIDE)
+        let best = allowed.max_by(|a, b| f32::total_cmp(&scores[*a], &scores[*b])).unwrap_or(OUTSIDE);
+        for weight in weights() {
+            scores[weight.tag] = 0.0;
+        }
+        best
     }
 
     pub fn spans(&self, text: &str) -> Vec<(&str, Range<usize>)> {
         let mut spans: Vec<(&str, Range<usize>)> = Vec::new();
         let mut tag = OUTSIDE;
+        let mut scores = self.zero_scores();
         for word in featured_words(text) {
-            tag = self.best_tag(&word, tag);
+            tag = self.best_tag(&word, tag, &mut scores);
             if tag % 2 == 1 {
                 spans.push((&self.fields[tag / 2], word.range));
             } else if tag != OUTSIDE

@@ -1,0 +1,204 @@
+//! A few rows of each label, or only names, on a sentence encoder. A head is fitted to its frozen embeddings, where
+//! cross-validation takes the place of held-out rows. Fine-tuning then pulls each text towards its label's row of that
+//! head, and away from the others.
+
+pub mod names;
+mod spreading;
+mod study;
+
+use std::collections::{HashMap, HashSet};
+
+use anyhow::Result;
+use ndarray::s;
+use toolkit_runtime::digest::Digest;
+use toolkit_runtime::kernels::Matrix;
+use toolkit_runtime::model::architecture::Architecture;
+use toolkit_runtime::model::trained::Model;
+use toolkit_runtime::model::weights::Weights;
+use toolkit_runtime::novelty::Novelty;
+use toolkit_runtime::row::{Answer, Line, Row};
+use toolkit_runtime::score::metrics::main_score;
+use toolkit_runtime::task::Task;
+
+use self::names::Descriptions;
+pub use self::study::Findings;
+use self::study::{CrossValidated, Material, lead};
+use crate::device::TrainDevice;
+use crate::finish::Calibration;
+use crate::frozen::embedding::{Embeddings, features};
+use crate::frozen::folds;
+use crate::frozen::logistic::{self, Labelled, softmax};
+use crate::options::TrainSettings;
+use crate::settings::encoder_rate;
+
+/// Rows are few up to this many a label, on average.
+const FEW_A_LABEL: usize = 25;
+const MOST_ROWS: usize = 2000;
+/// Of more, a sample is used: finding neighbours grows with the square.
+pub const MOST_UNLABELLED: usize = 20_000;
+/// How far from chance to certainty the head starts on its own rows. A head that is sure of them leaves fine-tuning
+/// nothing to do.
+const FIRST_CERTAINTY: f32 = 0.25;
+
+/// What a task has beside its labelled rows.
+#[derive(Default)]
+pub struct Hints {
+    pub descriptions: Descriptions,
+    pub unlabelled: Vec<String>,
+    /// Whether another model teaches this one, and so answers the unlabelled texts.
+    pub has_teacher: bool,
+}
+
+pub fn are_few(rows: usize, labels: usize) -> bool {
+    rows <= MOST_ROWS.min(FEW_A_LABEL * labels.max(4))
+}
+
+pub struct FewShot {
+    names: Vec<Row>,
+    /// Without answers.
+    pub unlabelled: Vec<Row>,
+    /// Once the rows have been studied.
+    pub learnt: Option<Learnt>,
+}
+
+pub struct Learnt {
+    pub findings: Findings,
+    /// The training rows that are the user's own. They come first.
+    pub labelled: usize,
+    pub pseudo_labelled: usize,
+    pub head: Matrix,
+    folds: Vec<usize>,
+    cross_validated: Option<CrossValidated>,
+}
+
+impl FewShot {
+    /// Adds the names of `labels` to `rows`.
+    pub fn new(labels: &[&str], rows: &mut Vec<Row>, hints: Hints) -> Self {
+        let names: Vec<Row> =
+            labels.iter().flat_map(|label| names::rows_of(label, &hints.descriptions)).collect();
+        rows.retain(|row| !names.contains(row));
+        rows.extend_from_slice(&names);
+        let mut seen: HashSet<String> = rows.iter().map(Row::folded).collect();
+        let unanswered = |text| Row::new(Line::InFile("unlabelled".into()), text, Answer::Labels(Vec::new()));
+        let mut unlabelled: Vec<Row> = hints.unlabelled.into_iter().map(unanswered).collect();
+        unlabelled.retain(|row| seen.insert(row.folded()));
+        unlabelled.sort_by_cached_key(|row| Digest::of(&row.text));
+        unlabelled.truncate(MOST_UNLABELLED);
+        Self { names, unlabelled, learnt: None }
+    }
+
+    /// `rows` become what is to be trained on: the user's own, and the names and the unlabelled texts that help.
+    pub fn study(
+        &mut self,
+        task: &Task,
+        rows: &mut Vec<Row>,
+        (arch, weights): (&Architecture, Weights),
+        device: &TrainDevice,
+    ) -> Result<()> {
+        rows.retain(|row| !self.names.contains(row));
+        let labelled: HashSet<String> = rows.iter().map(Row::folded).collect();
+        self.unlabelled.retain(|row| !labelled.contains(&row.folded()));
+        let all: Vec<&Row> = rows.iter().chain(&self.unlabelled).chain(&self.names).collect();
+        let texts: Vec<&str> = all.iter().map(|row| row.text.as_str()).collect();
+        let embeddings = Embeddings::new(features(task, arch, device.load(arch, weights).as_ref(), &texts)?);
+
+        let labels = task.head.schema().names();
+        let classes: HashMap<&str, usize> = labels.iter().copied().zip(0..).collect();
+        let with_class = |row: usize| Some(Labelled::new(row, classes[all[row].answer.items().first()?.0]));
+        let material = Material {
+            vectors: &embeddings.vectors,
+            rows: (0..rows.len()).filter_map(with_class).collect(),
+            folds: folds::assign(rows),
+            unlabelled: self.unlabelled.len(),
+            names: (rows.len()..all.len()).filter_map(with_class).collect(),
+            classes: labels.len(),
+        };
+        let study = material.study();
+        let added = [study.names.as_slice(), &study.pseudo_labelled].concat();
+        let known = [material.rows.as_slice(), &added].concat();
+        let scale = first_scale(&logistic::logits(&embeddings.vectors, &study.weights), &known);
+        let as_row =
+            |one: &Labelled| Row { answer: Answer::Label(labels[one.class].into()), ..all[one.row].clone() };
+        let added: Vec<Row> = added.iter().map(as_row).collect();
+        self.learnt = Some(Learnt {
+            findings: study.findings,
+            labelled: rows.len(),
+            pseudo_labelled: study.pseudo_labelled.len(),
+            head: study.weights * (scale / embeddings.length),
+            folds: material.folds,
+            cross_validated: study.cross_validated,
+        });
+        rows.extend(added);
+        Ok(())
+    }
+}
+
+/// What to multiply the logits by, for [`FIRST_CERTAINTY`] on the `known` rows.
+fn first_scale(logits: &Matrix, known: &[Labelled]) -> f32 {
+    let chance = (logits.ncols() as f32).recip();
+    let wanted = chance + FIRST_CERTAINTY * (1.0 - chance);
+    let mut low = 0.0;
+    let mut high = 1.0;
+    for _ in 0..10 {
+        let middle = (low + high) / 2.0;
+        let probabilities = softmax(logits * middle);
+        let own: f32 = known.iter().map(|one| probabilities[(one.row, one.class)]).sum();
+        if own / (known.len() as f32) < wanted {
+            low = middle;
+        } else {
+            high = middle;
+        }
+    }
+    high
+}
+
+/// Fills in what the recipe leaves open, for this many rows of all kinds.
+pub fn settings(given: &TrainSettings, arch: &Architecture, rows: usize) -> TrainSettings {
+    const STEPS: usize = 145;
+    let is_large = rows > 2 * MOST_ROWS;
+    let batch_size = given.batch_size.unwrap_or(if is_large { 32 } else { 16 });
+    let epochs = STEPS.div_ceil(rows.div_ceil(batch_size).max(1)).clamp(if is_large { 2 } else { 3 }, 12);
+    let for_lora = if given.lora.is_some() { 5.0 } else { 1.0 };
+    TrainSettings {
+        batch_size: Some(batch_size),
+        epochs: given.epochs.or(Some(epochs)),
+        learning_rate: given.learning_rate.or(Some((for_lora * encoder_rate(arch) / 3.0).min(1e-3))),
+        // Most words of new texts stand in no row, so the table stays as they will find it.
+        embedding_rate: given.embedding_rate.or(Some(0.0)),
+        label_smoothing: given.label_smoothing.or(Some(0.0)),
+        ..given.clone()
+    }
+}
+
+impl Learnt {
+    /// The temperature and the scale of novelty, from the cross-validated logits at the size of the final model's.
+    /// `rows` are all that were trained on. `None` where they were too few to be cross-validated.
+    pub fn calibrate(
+        &self,
+        task: &Task,
+        rows: &[Row],
+        model: &Model,
+        device: &TrainDevice,
+    ) -> Result<Option<Calibration>> {
+        const SAMPLE: usize = 200;
+        let Some(CrossValidated { logits, fitted_lead }) = &self.cross_validated else { return Ok(None) };
+        let arch = &model.architecture;
+        let labelled = &rows[..self.labelled];
+        let sample = labelled.iter().step_by(labelled.len().div_ceil(SAMPLE));
+        let texts: Vec<&str> = sample.map(|row| row.text.as_str()).collect();
+        let features = features(task, arch, device.load(arch, model.weights.clone()).as_ref(), &texts)?;
+        let scale = lead(&logistic::logits(&features, &model.weights[&arch.head()])) / fitted_lead.max(1e-6);
+        let logits = (0..labelled.len()).map(|row| (&logits.slice(s![row, ..]) * scale).to_vec()).collect();
+        let mut head = task.head.clone();
+        let predictions = head.calibrate_on_logits(labelled, logits);
+
+        let is_held_out = |row: usize| self.folds.get(row) == Some(&0);
+        let (held_out, others): (Vec<usize>, Vec<usize>) = (0..rows.len()).partition(|row| is_held_out(*row));
+        let select = |places: &[usize]| places.iter().map(|row| rows[*row].clone()).collect::<Vec<_>>();
+        let own: Vec<_> = held_out.iter().filter_map(|row| predictions.get(*row).cloned()).collect();
+        let mut novelty = Novelty::fit(&*head, &select(&others), &select(&held_out), &own);
+        novelty.add(&*head, &select(&held_out));
+        let score = main_score(labelled, &predictions);
+        Ok(Some(Calibration { head, score, novelty: Some(novelty), bias_shifts: Vec::new() }))
+    }
+}
