@@ -96,13 +96,18 @@ def setfit() -> None:
     folder = project("beside-setfit", train=train, test=test)
     ours = stage(folder)["seconds"]
     model = SetFitModel.from_pretrained(ENCODER, device="cpu")
-    arguments = TrainingArguments(output_dir=str(folder), num_iterations=20, save_strategy="no", report_to="none")
+    arguments = TrainingArguments(
+        output_dir=str(folder), num_iterations=20, save_strategy="no", report_to="none"
+    )
     began = time.perf_counter()
     Trainer(model=model, args=arguments, train_dataset=Dataset.from_list(list(train))).train()
     seconds = time.perf_counter() - began
     given = model.predict([row["text"] for row in test])
     right = sum(label == row["label"] for label, row in zip(given, test, strict=True))
-    print(f"SetFit: {100 * right / len(test):.1f} in {seconds:.0f} s, {seconds / ours:.1f} times ours", flush=True)
+    print(
+        f"SetFit: {100 * right / len(test):.1f} in {seconds:.0f} s, {seconds / ours:.1f} times ours",
+        flush=True,
+    )
 
 
 def audit() -> None:
@@ -111,7 +116,10 @@ def audit() -> None:
     ranked = [rows[json.loads(line)["line"] - 1] for line in toolkit(folder, "audit", "t").splitlines()]
     is_wrong = [row["label"] != row["gold"] for row in ranked]
     precision = average_precision_score(is_wrong, range(len(ranked), 0, -1))
-    print(f"audit: average precision {precision:.3f}; {sum(is_wrong[:100])} of the first 100 are wrong", flush=True)
+    print(
+        f"audit: average precision {precision:.3f}; {sum(is_wrong[:100])} of the first 100 are wrong",
+        flush=True,
+    )
 
 
 def suggest() -> None:
@@ -119,7 +127,9 @@ def suggest() -> None:
     test = tests_of("banking77")
     picked: list[dict[str, Any]] = []
     for _ in range(ROUNDS):
-        folder = project("suggest", banking_labels(), unlabelled=banking_texts(), **({"train": picked} if picked else {}))
+        folder = project(
+            "suggest", banking_labels(), unlabelled=banking_texts(), **({"train": picked} if picked else {})
+        )
         lines = toolkit(folder, "suggest", "t", "unlabelled.jsonl", "-n", BUDGET // ROUNDS).splitlines()
         picked += [pool[json.loads(line)["line"] - 1] for line in lines]
     stage(project("suggested", banking_labels(), train=picked, test=test))
@@ -128,7 +138,9 @@ def suggest() -> None:
 
 def abstain() -> None:
     promise = "abstain = { accuracy = 0.98 }"
-    metrics = stage(project("abstain", model=promise, train=read("banking77/train.csv"), test=tests_of("banking77")))
+    metrics = stage(
+        project("abstain", model=promise, train=read("banking77/train.csv"), test=tests_of("banking77"))
+    )
     print(f"abstain: {metrics['coverage']:.1%} answered, {metrics['covered_accuracy']:.2%} of those right")
 
 

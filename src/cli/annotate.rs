@@ -23,21 +23,22 @@ use crate::phase::{TaskReader, TaskRows};
 use crate::recipe::{Recipe, TaskSettings};
 
 const ATTEMPTS: u32 = 6;
-/// If this many texts fail before any is answered, the fault is not theirs.
-const FIRST_FAILURES: usize = 10;
+/// If this many texts are refused before any is answered, or get no reply one after another, the fault is not theirs.
+const MOST_FAILURES: usize = 10;
 
 pub fn run(options: &Options, args: AnnotateArgs) -> Result<Exit> {
     let recipe = Recipe::load(&options.recipe, &[])?;
     let reader = TaskReader::new(&recipe, task_name(&recipe, args.task.as_deref())?, &options.artifacts)?;
     let task = reader.settings();
-    // `train` may be the very file that is being written.
-    let rows = match log::quietly(|| reader.rows()) {
-        Err(_) if task.descriptions().is_some() || task.fields.is_some() => None,
-        rows => Some(rows?),
-    };
-    let question = question(task, rows.as_ref(), args.several);
-    let columns = rows.map_or_else(|| task.read_options().stated_columns(), |rows| Ok(rows.columns))?;
-    let texts = Texts::read(&args.file, args.read.into(), &columns)?;
+    let rows = log::quietly(|| reader.rows_so_far())?;
+    let question = question(task, &rows, args.several);
+    if question.schema.names().is_empty() {
+        return Err(bad_input(
+            "the task has no labels or fields yet",
+            "list them in its `labels`, or check its `train`",
+        ));
+    }
+    let texts = Texts::read(&args.file, args.read.into(), &rows.columns)?;
     let writer = RowWriter { task, model: &args.model, schema: question.schema.clone() };
     let patience = Patience { timeout: Duration::from_secs(args.timeout_seconds.into()), attempts: ATTEMPTS };
     let endpoint = Endpoint::new(&args.endpoint, patience)?;
@@ -100,8 +101,8 @@ fn task_name<'a>(recipe: &'a Recipe, given: Option<&'a str>) -> Result<&'a str> 
 }
 
 /// The recipe's names, or else those of the training rows. These also show what form an answer takes.
-fn question(task: &TaskSettings, rows: Option<&TaskRows>, several: bool) -> Question {
-    let learnt = Schema::learn(rows.map_or(&[], |rows| &rows.train.rows));
+fn question(task: &TaskSettings, rows: &TaskRows, several: bool) -> Question {
+    let learnt = Schema::learn(rows.first_rows());
     let descriptions = task.descriptions().unwrap_or_default();
     let mut labels: Vec<String> = descriptions.keys().cloned().collect();
     if labels.is_empty() {
@@ -169,13 +170,18 @@ fn ask_all(
         }
         let mut outcomes: Vec<Option<Outcome>> = vec![None; texts.len()];
         let mut has_answer = false;
+        let mut without_reply = 0;
         for (count, (number, answer)) in (1..).zip(receiver) {
             bar.inc(1);
             has_answer |= answer.is_ok();
+            let has_reply = answer.as_ref().err().is_none_or(anyhow::Error::is::<Refused>);
+            without_reply = if has_reply { 0 } else { without_reply + 1 };
             outcomes[number] = Some(match answer {
                 Ok(answer) => Ok(answer),
-                Err(error) if !error.is::<Refused>() => return Err(error),
-                Err(error) if has_answer || count < FIRST_FAILURES => Err(error.to_string()),
+                Err(error) if !has_reply && (!has_answer || without_reply == MOST_FAILURES) => {
+                    return Err(error);
+                }
+                Err(error) if has_answer || count < MOST_FAILURES => Err(format!("{error:#}")),
                 Err(error) => {
                     let help = "try another model; or, if the server refuses a key of the request, set it with --param, \
                                 as in temperature=null or 'response_format={\"type\":\"json_object\"}'";

@@ -24,7 +24,7 @@ pub fn predict(options: &Options, args: PredictArgs) -> Result<Exit> {
         return predict_file::run(options, &bundle, args, &output);
     }
     let mut predictor = bundle.load(&Trust::of(&args.trust.key)?, options.threads())?;
-    let rows = ReadOptions::from(args.read).like(&bundle.manifest.columns).unlabelled(&args.file)?;
+    let rows = bundle.read_options(args.read.into()).unlabelled(&args.file)?;
     let mut exit = Exit::Done;
     for Unlabelled { place, id, text, .. } in rows {
         let answer = text.and_then(|text| predictor.predict_json(&text, args.top).context(place));

@@ -7,8 +7,8 @@ use anyhow::{Context, Result};
 use indicatif::ProgressBar;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
+use toolkit_data::Unlabelled;
 use toolkit_data::output::{AnsweredFile, Cells, Spool, field_column};
-use toolkit_data::{ReadOptions, Unlabelled};
 use toolkit_runtime::error::{Exit, bad_input, describe};
 use toolkit_runtime::predictor::Predictor;
 use toolkit_runtime::schema::Schema;
@@ -57,7 +57,7 @@ pub fn run(options: &Options, bundle: &Bundle, args: PredictArgs, output: &Path)
     let columns = answer_columns(bundle.manifest.head.schema());
     let mut file = AnsweredFile::new(output, &columns.iter().map(String::as_str).collect::<Vec<_>>())?;
     let mut failures = Failures { count: 0, exit: Exit::Done };
-    let read_options = ReadOptions::from(args.read).like(&bundle.manifest.columns);
+    let read_options = bundle.read_options(args.read.into());
     let mut jobs = Spool::new()?;
     for read in read_options.unlabelled_with_cells(&args.file)? {
         let (cells, Unlabelled { place, text, .. }) = read.context("nothing was written")?;

@@ -7,11 +7,11 @@ use anyhow::Result;
 use ndarray::s;
 use serde_json::{Value, json};
 use toolkit_data::output::{AnsweredFile, Cells};
-use toolkit_runtime::columns::Kind;
+use toolkit_runtime::columns::{Columns, Kind};
 use toolkit_runtime::digest::Digest;
 use toolkit_runtime::error::bad_input;
 use toolkit_runtime::kernels::Matrix;
-use toolkit_runtime::row::{Answer, Row};
+use toolkit_runtime::row::{Answer, Row, folded};
 use toolkit_runtime::schema::Schema;
 use toolkit_store::log;
 use toolkit_train::device;
@@ -106,15 +106,13 @@ pub fn suggest(options: &Options, args: SuggestArgs) -> Result<()> {
     let picks = suggest::pick(&vectors.slice(s![rows.len().., ..]).to_owned(), &known, args.count);
     log::info(format_args!("picked {} of the {} texts that have no label yet", picks.len(), pool.len()));
 
-    // A spreadsheet gets a column to fill in.
-    let label_column = task.columns.label.as_deref().unwrap_or("label");
-    let has_label_column = args.ranking.output.is_some() && task.columns.kind == Kind::Classify;
+    let blank = if args.ranking.output.is_some() { columns_to_fill_in(&task.columns) } else { Vec::new() };
     let lines = picks.into_iter().map(|pick| {
         let Text { line, cells, .. } = pool[pick.text];
         let mut row =
             Value::from([("line".into(), json!(line))].into_iter().chain(cells.clone()).collect::<Cells>());
-        if has_label_column {
-            row[label_column] = Value::Null;
+        for column in &blank {
+            row[column] = Value::Null;
         }
         if let Some(class) = pick.guess {
             row["suggested"] = labels[class].as_str().into();
@@ -124,11 +122,15 @@ pub fn suggest(options: &Options, args: SuggestArgs) -> Result<()> {
     output.write(options, lines)
 }
 
+/// None for spans, which are not typed into a sheet.
+fn columns_to_fill_in(columns: &Columns) -> Vec<String> {
+    let label = (columns.kind == Kind::Classify).then(|| columns.label.clone().unwrap_or("label".into()));
+    columns.label_columns.clone().or(columns.fields.clone()).unwrap_or(Vec::from_iter(label))
+}
+
 /// One of each text that is not among those `seen`, or a sample of them.
 fn pool(texts: &[Text], mut seen: HashSet<String>) -> Vec<&Text> {
-    let folded =
-        |text: &Text| Row::new(text.line.clone(), text.joined.clone(), Answer::Labels(Vec::new())).folded();
-    let mut pool: Vec<&Text> = texts.iter().filter(|text| seen.insert(folded(text))).collect();
+    let mut pool: Vec<&Text> = texts.iter().filter(|text| seen.insert(folded(&text.joined))).collect();
     if pool.len() > MOST_POOL {
         log::info(format_args!("the choice is made among {MOST_POOL} of the {} texts", pool.len()));
         pool.sort_by_cached_key(|text| Digest::of(&text.joined));

@@ -103,11 +103,13 @@ pub fn judge(written: &Gates, quality: &Quality, benchmark: &Benchmark) -> Vec<G
 }
 
 /// The default gates that stop a useless model, each with what is to be said of it. Only those that fail are given.
-/// A recipe with its own gate on the main metric has said what is good enough, so there they only advise.
-pub fn judge_usefulness(written: &Gates, quality: &Quality) -> Vec<(GateResult, String)> {
+/// A recipe with its own gate on the main metric has said what is good enough, so there they only advise. A model
+/// that `abstains` at an accuracy is judged on the rows that it answers.
+pub fn judge_usefulness(written: &Gates, quality: &Quality, abstains: bool) -> Vec<(GateResult, String)> {
     let first = &quality.first.metrics;
-    let main = if first.accuracy.is_some() { Metric::Accuracy } else { Metric::MicroF1 };
-    let advisory = written.contains_key(&main);
+    let usual = if first.accuracy.is_some() { Metric::Accuracy } else { Metric::MicroF1 };
+    let main = if abstains { Metric::CoveredAccuracy } else { usual };
+    let advisory = written.contains_key(&main) || written.contains_key(&usual);
     let mut failed = Vec::new();
     let majority = first.majority;
     if let Some(scored) =
@@ -121,6 +123,8 @@ pub fn judge_usefulness(written: &Gates, quality: &Quality) -> Vec<(GateResult, 
                  overrides this)",
             value.unwrap_or(f64::NAN)
         );
+        // Where every judged row has the same answer, no model could do better than to get them all right.
+        let advisory = advisory || value == Some(1.0);
         failed.push((GateResult { passed: false, advisory, ..result }, advice));
     }
     let Metrics { rows, overlap, .. } = *first;

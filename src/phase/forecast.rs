@@ -69,7 +69,7 @@ fn measure(recipe: &Recipe, model: &str, context: &Context) -> Result<(f64, Stri
             (seconds, told)
         }
     };
-    if start.few_shot.is_some() && !train.task_unlabelled.is_empty() {
+    if start.few_shot.is_some() && !train.unlabelled.files.is_empty() {
         told += "; the unlabelled texts come on top of that";
     }
     if recipe.models[model].searches() {

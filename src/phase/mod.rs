@@ -1,8 +1,8 @@
-//! The seven phases, one file each. A step is one phase applied to one task, model or artifact, and `pipeline` runs
+//! The seven phases, one module each. A step is one phase applied to one task, model or artifact, and `pipeline` runs
 //! the steps.
 //!
 //! Each step is a struct of the settings that it takes from the recipe, and its key hashes that struct. A field
-//! marked `#[serde(skip)]` says why it is left out. Code is not hashed, so each file has a `VERSION`.
+//! marked `#[serde(skip)]` says why it is left out. Code is not hashed, so each has a `VERSION`.
 
 mod artifact;
 mod base;
@@ -11,7 +11,6 @@ mod calibrate;
 mod candidate;
 mod evaluate;
 mod export;
-mod few_shot;
 mod forecast;
 mod pins;
 mod plan;

@@ -161,11 +161,7 @@ impl Trials<'_> {
     }
 
     fn full_model(&mut self) -> Result<Candidate> {
-        let mut full = self.search.candidate("full");
-        if full.teacher.is_none() {
-            full.unlabelled = None;
-        }
-        self.try_out(full)
+        self.try_out(self.search.candidate("full"))
     }
 
     /// Returns the least depth that keeps the quality. Quality rises with depth, so halving finds it.
@@ -218,7 +214,7 @@ impl Trials<'_> {
                 smaller.parent = Some(parent.name.clone());
                 smaller.layers = None;
                 smaller.teacher = None;
-                smaller.unlabelled = None;
+                smaller.unlabelled.files.clear();
                 smaller.options.vocabulary = Some(Vocabulary::Trim);
                 smaller.options.vocabulary_budget = Some(budget);
                 smaller.options.train.epochs = Some(0);

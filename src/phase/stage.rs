@@ -98,7 +98,7 @@ impl Stage {
         if evidence.judged_on == Evidence::NAMES {
             return Vec::new();
         }
-        gates::judge_usefulness(&self.gates, &evidence.metrics)
+        gates::judge_usefulness(&self.gates, &evidence.metrics, evidence.abstention.is_some())
     }
 
     fn bundle_path(&self, artifacts: &Path, digest: &Digest) -> PathBuf {
@@ -123,6 +123,7 @@ impl Stage {
         let evaluated = self.name.step(Phase::Evaluate);
         let has = |file| context.path(&evaluated, file).exists();
         let gold: Gold = context.read(&self.name.step(Phase::Prepare), self.judged_on.file())?;
+        let is_judged_on_names = self.is_judged_on_names(&prepared);
         let signer = Signer::own()?.public();
         let measured = &context.finished[&calibrated].inputs;
         Ok(Evidence {
@@ -135,12 +136,7 @@ impl Stage {
             created: log::now(),
             toolkit: env!("CARGO_PKG_VERSION").into(),
             recipe_sha256: self.recipe_sha256.clone(),
-            judged_on: if self.is_judged_on_names(&prepared) {
-                Evidence::NAMES
-            } else {
-                self.judged_on.name()
-            }
-            .into(),
+            judged_on: if is_judged_on_names { Evidence::NAMES } else { self.judged_on.name() }.into(),
             data: prepared.files,
             model_labelled: prepared.model_labelled,
             descriptions: prepared.descriptions.into_iter().filter(|(_, text)| !text.is_empty()).collect(),
@@ -161,7 +157,7 @@ impl Stage {
             } else {
                 None
             },
-            tally: Some(details.tally),
+            tally: (!is_judged_on_names).then_some(details.tally),
             drift: details.drift,
             trimming: if has(evaluate::TRIMMING) {
                 context.read(&evaluated, evaluate::TRIMMING)?

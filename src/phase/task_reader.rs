@@ -47,6 +47,14 @@ impl<'a> TaskReader<'a> {
         TaskFiles::new(self.recipe, self.task).read(&self.context(false))
     }
 
+    /// Without the training files that are yet to be written.
+    pub fn rows_so_far(&self) -> Result<TaskRows> {
+        let context = self.context(false);
+        let mut files = TaskFiles::new(self.recipe, self.task);
+        files.leave_out_unwritten(&context);
+        files.read(&context)
+    }
+
     /// The one that is `named`, or the base of the task's first model that is an encoder, or one that suits the texts.
     pub fn encoder(&self, named: Option<&str>, texts: &[&str]) -> Result<Base> {
         if let Some(named) = named {

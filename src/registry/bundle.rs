@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use anyhow::{Result, bail};
 use serde_json::Value;
+use toolkit_data::ReadOptions;
 use toolkit_runtime::digest::Digest;
 use toolkit_runtime::error::{bad_input, rejected};
 use toolkit_runtime::manifest::Manifest;
@@ -37,6 +38,12 @@ impl Version {
 }
 
 impl Bundle {
+    /// For a file of texts. A model that was made of label names has no column to insist on.
+    pub fn read_options(&self, given: ReadOptions) -> ReadOptions {
+        let columns = &self.manifest.columns;
+        if self.evidence.data.is_empty() { given.for_new_texts(columns) } else { given.like(columns) }
+    }
+
     pub fn open(path: &Path) -> Result<Self> {
         let manifest = Manifest::read(path)?;
         let evidence = read_evidence(&path.join(Evidence::FILE))?;

@@ -131,17 +131,21 @@ impl Evidence {
                 format!("{rows} {split} rows are model-labelled, by {}.", spell(model))
             }));
         }
-        let has_own_file = self.data.keys().any(|file| file.split(' ').next() == Some(&self.judged_on));
         if self.judged_on == Self::NAMES {
             notes.push("No labelled row was held out, so the accuracy on real texts is not measured.".into());
-        } else if self.model_labelled.contains_key(if has_own_file {
-            self.judged_on.as_str()
-        } else {
-            "train"
-        }) {
+        } else if self.is_model_labelled(&self.judged_on) {
             notes.push("On such rows, a score measures agreement with that model.".into());
         }
+        if self.abstention.is_some() && self.is_model_labelled("validation") {
+            notes.push("The threshold for abstaining was found on such rows, so it promises agreement with that model.".into());
+        }
         notes
+    }
+
+    /// A split that has no file of its own is taken from training's.
+    fn is_model_labelled(&self, split: &str) -> bool {
+        let has_own_file = self.data.keys().any(|file| file.split(' ').next() == Some(split));
+        self.model_labelled.contains_key(if has_own_file { split } else { "train" })
     }
 
     /// One line for each key: indented throughout, the file would be twice the size.

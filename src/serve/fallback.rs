@@ -3,9 +3,9 @@
 use std::fs::File;
 use std::io::Write;
 use std::path::Path;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex, PoisonError};
 
-use anyhow::{Context, Result, anyhow};
+use anyhow::{Context, Result, anyhow, ensure};
 use serde_json::{Map, Value};
 use tokio::sync::Semaphore;
 use tokio::time::Instant;
@@ -21,6 +21,7 @@ use crate::registry::Bundle;
 
 /// Requests to the large model at a time.
 const CONCURRENCY: usize = 16;
+const TOO_LATE: &str = "it took too long";
 
 pub struct Fallback {
     endpoint: Arc<Endpoint>,
@@ -28,6 +29,7 @@ pub struct Fallback {
     parameters: Map<String, Value>,
     log: Option<File>,
     turns: Arc<Semaphore>,
+    last_failure: Mutex<String>,
 }
 
 impl Fallback {
@@ -64,6 +66,7 @@ impl Fallback {
             parameters,
             log: log.map(open).transpose()?,
             turns: Arc::new(Semaphore::new(CONCURRENCY)),
+            last_failure: Mutex::default(),
         })
     }
 
@@ -77,6 +80,7 @@ impl Fallback {
     ) -> Result<String> {
         let asking = async {
             let turn = self.turns.clone().acquire_owned().await?;
+            ensure!(Instant::now() < deadline, TOO_LATE);
             let Bundle { manifest, evidence, .. } = &served.bundle;
             let question = Question {
                 schema: manifest.head.schema().clone(),
@@ -91,17 +95,30 @@ impl Fallback {
             })
             .await?
         };
-        let answer =
-            tokio::time::timeout_at(deadline, asking).await.context("the fallback took too long")??;
-        let Answer::Label(label) = answer else { return Err(anyhow!("the fallback gave no label")) };
+        let answer = tokio::time::timeout_at(deadline, asking).await.context(TOO_LATE)??;
+        let Answer::Label(label) = answer else { return Err(anyhow!("it gave no label")) };
         self.keep(served, row, &label);
         Ok(label)
+    }
+
+    /// The cause is for the operator alone. One that repeats is logged once.
+    pub fn log_failure(&self, error: &anyhow::Error) {
+        let cause = format!("{error:#}");
+        let mut last = self.last_failure.lock().unwrap_or_else(PoisonError::into_inner);
+        if *last != cause {
+            log::warn(format_args!("the fallback failed: {cause}"));
+            *last = cause;
+        }
     }
 
     /// One write a line, so that servers can share a log.
     fn keep(&self, served: &Served, mut row: Map<String, Value>, label: &str) {
         let Some(mut file) = self.log.as_ref() else { return };
-        row.insert(served.bundle.manifest.columns.label.clone().unwrap_or("label".into()), label.into());
+        let columns = &served.bundle.manifest.columns;
+        match &columns.label_columns {
+            Some(marks) => row.extend(marks.iter().map(|mark| (mark.clone(), (mark == label).into()))),
+            None => row.extend([(columns.label.clone().unwrap_or("label".into()), label.into())]),
+        }
         row.insert(LABELLED_BY.into(), self.model.as_str().into());
         if let Err(error) = file.write_all(format!("{}\n", Value::from(row)).as_bytes()) {
             log::warn(format_args!("a row is missing from --fallback-log: {error}"));
@@ -116,7 +133,8 @@ fn only_model(endpoint: &Endpoint, bundle: &Bundle) -> Result<String> {
     if let [only] = labellers[..] {
         return Ok(only.clone());
     }
-    match endpoint.models().unwrap_or_default().as_slice() {
+    let models = endpoint.models().inspect_err(|error| log::warn(format_args!("--fallback: {error:#}")));
+    match models.unwrap_or_default().as_slice() {
         [only] => Ok(only.clone()),
         [] => {
             log::warn(format_args!(

@@ -55,7 +55,10 @@ impl Server {
             let deadline = began + self.settings.timeout.mul_f32(0.9);
             verdict = match fallback.label(served, &pieces::shown(text), row, deadline).await {
                 Ok(label) => Verdict::Fallback { label },
-                Err(error) => Verdict::Failed { error: format!("{error:#}") },
+                Err(error) => {
+                    fallback.log_failure(&error);
+                    Verdict::Failed
+                }
             };
         }
         self.metrics.count_answer(verdict.answered_by());

@@ -20,7 +20,7 @@ impl AnsweredBy {
 pub enum Verdict {
     Model,
     Fallback { label: String },
-    Failed { error: String },
+    Failed,
 }
 
 impl Verdict {
@@ -28,7 +28,7 @@ impl Verdict {
         match self {
             Self::Model => AnsweredBy::Model,
             Self::Fallback { .. } => AnsweredBy::Fallback,
-            Self::Failed { .. } => AnsweredBy::Nobody,
+            Self::Failed => AnsweredBy::Nobody,
         }
     }
 
@@ -41,10 +41,8 @@ impl Verdict {
     /// `answer` is as `predict` prints it. Its `guess` and `score` stay the model's.
     pub fn mark(&self, answer: &mut Value) {
         answer["answered_by"] = self.answered_by().name().into();
-        match self {
-            Self::Model => {}
-            Self::Fallback { label } => answer["label"] = label.as_str().into(),
-            Self::Failed { error } => answer["fallback_error"] = error.as_str().into(),
+        if let Some(label) = self.label() {
+            answer["label"] = label.into();
         }
     }
 }

@@ -96,7 +96,6 @@ fn abstentions_go_to_the_fallback_and_are_marked_counted_and_logged() {
     let of = |key: &str| Value::from_iter((0..3).map(|row| answers[row][key].clone()));
     assert_eq!(of("label"), json!(["late", "refund", null]));
     assert_eq!(of("answered_by"), json!(["model", "fallback", "nobody"]));
-    assert!(answers[2]["fallback_error"].as_str().unwrap().contains("500"));
 
     let mut chat = json!({"messages": [{"role": "user", "content": "my parcel 8"}]});
     let (_, reply) = server.post("/v1/chat/completions", chat.clone());

@@ -157,3 +157,31 @@ fn an_extractors_fields_come_from_the_recipe_or_the_rows_and_a_made_up_value_is_
     assert_eq!(annotate(&project, &server, "").exits(0).lines()[0]["fields"], json!({"city": "Oslo"}));
     project.run("phase all").exits(2).says("toolkit annotate");
 }
+
+#[test]
+fn a_text_that_always_breaks_the_server_is_not_trained_on_as_one_without_fields() {
+    let mut project = Project::on("bert");
+    project.edit_recipe("classify\"", "extract\"\nfields = ['city']");
+    project
+        .edit_recipe("train = \"../train.jsonl\"\ntest = \"../test.jsonl\"", "train = '../labelled.jsonl'");
+    let server = LargeModel::start(&mut project, |text, _| match text {
+        "poison" => Reply::Refusal("500 Down\r\nx-should-retry: false", String::new()),
+        _ => Reply::Content(r#"{"city": ["Oslo"]}"#.into()),
+    });
+    write_texts(&project, ["to Oslo", "poison", "from Oslo"]);
+    project.write("labelled.jsonl", annotate(&project, &server, "--concurrency 1").exits(3).stdout);
+    let read = project.run("inspect labelled.jsonl --rows --kind extract --fields city").exits(0).lines();
+    assert_eq!(Value::from_iter(read.iter().map(|row| row["text"].clone())), json!(["to Oslo", "from Oslo"]));
+}
+
+#[test]
+fn the_tasks_other_files_are_checked_before_anything_is_paid_for() {
+    let mut project = project();
+    let server = LargeModel::start(&mut project, |text, _| right_label(text));
+    write_texts(&project, ["late"]);
+    project.write("labelled.jsonl", "");
+    project.edit_recipe("'../labelled.jsonl'", "['../train.jsonl', '../labelled.jsonl']");
+    project.edit_recipe("refund =", "Refund =");
+    annotate(&project, &server, "").exits(2).says("it has `Refund`, and the rows have `refund`");
+    assert_eq!(server.count(), 0);
+}

@@ -52,13 +52,16 @@ fn names_alone_give_a_bundle_that_says_it_is_unmeasured_and_unlabelled_texts_are
     );
     assert!(project.run("list").stdout.contains("say nothing of real texts"));
     assert_eq!(project.feed("predict tiny.onnx-int8", "cracked faulty\n").lines()[0]["label"], "late broken");
+    project.write("raw.csv", "id,Message\n1,cracked faulty\n");
+    assert_eq!(project.ok("predict tiny.onnx-int8 raw.csv").lines()[0]["label"], "late broken");
     project.run("phase all --set tasks.intent.gates.accuracy.min=0.5").exits(2).says("no labelled rows");
 
-    project.write("raw.txt", texts(0..240));
+    // The last 30 are test rows.
+    project.write("raw.txt", texts(0..240) + &texts(300..330));
     project.edit_recipe(LABELS, &format!("{LABELS}unlabelled = '../raw.txt'\ntest = '../test.jsonl'\n"));
     let evidence = read_json(project.ok("phase all").bundle("stage tiny.onnx-int8").join("evidence.json"));
     assert_eq!(evidence["judged_on"], "test");
-    assert!(number(&evidence["training"]["unlabelled_used"]) > 200.0);
+    assert!((200.0..=240.0).contains(&number(&evidence["training"]["unlabelled_used"])));
     assert_eq!(evidence["descriptions"]["late"], "late slow");
 
     project.write("raw.txt", texts(0..200));
@@ -104,6 +107,7 @@ fn an_audit_finds_the_flipped_labels_and_writes_them_as_text() {
         assert_eq!((&row["label"], &row["suggested"]), (&json!("late"), &json!("refund")));
     }
     project.ok("audit intent -n 3 --output doubts.csv");
+    assert!(project.run("inspect doubts.csv --rows").stdout.contains("\"=my "));
     let sheet = std::fs::read_to_string(project.path("doubts.csv")).unwrap();
     assert!(sheet.starts_with("line,text,label,suggested,doubt\n"), "{sheet}");
     assert!(sheet.contains("\n4,'=my "), "{sheet}");

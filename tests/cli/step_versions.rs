@@ -287,9 +287,7 @@ fn hold_to_record(phase: &str, steps: &[Step]) {
     }
     let tolerance = if ["validate", "stage"].contains(&phase) { QUANTIZED } else { FLOAT };
     if let Err(difference) = compare(phase, &results.into(), &record["results"], tolerance) {
-        panic!(
-            "{difference}\nIf `{phase}` is meant to give this result, raise VERSION in src/phase/{phase}.rs."
-        );
+        panic!("{difference}\nIf `{phase}` is meant to give this result, raise its VERSION under src/phase.");
     }
 }
 

@@ -23,8 +23,19 @@ def chat_model():
 
 
 def llama_server(port):
-    program = os.environ.get("LLAMA_SERVER") or conda_package("llama-cpp", "llama.cpp=*=cpu*") / "bin/llama-server"
-    options = ["--port", str(port), "--api-key", KEY["OPENAI_API_KEY"], "--ctx-size", "4096", "--n-predict", "100"]
+    program = (
+        os.environ.get("LLAMA_SERVER") or conda_package("llama-cpp", "llama.cpp=*=cpu*") / "bin/llama-server"
+    )
+    options = [
+        "--port",
+        str(port),
+        "--api-key",
+        KEY["OPENAI_API_KEY"],
+        "--ctx-size",
+        "4096",
+        "--n-predict",
+        "100",
+    ]
     return served([program, "-m", chat_model(), "--chat-template", "chatml", *options], port, "/health")
 
 
@@ -41,7 +52,9 @@ def test_llama_server_labels_and_extracts_within_the_schema(tmp_path):
 
     def annotate(task):
         command = [os.environ["TOOLKIT"], *arguments, "--task", task, "--concurrency", "2"]
-        run = subprocess.run(command, cwd=tmp_path, env=os.environ | KEY, capture_output=True, text=True, check=False)
+        run = subprocess.run(
+            command, cwd=tmp_path, env=os.environ | KEY, capture_output=True, text=True, check=False
+        )
         print(run.stderr)
         return [json.loads(line) for line in run.stdout.splitlines()], run.stderr
 

@@ -30,6 +30,8 @@ impl<R: BufRead> Utf8<R> {
     pub fn new(mut source: R, name: &str, named: Option<&'static Encoding>) -> io::Result<Self> {
         let start = source.fill_buf()?;
         let marked = Encoding::for_bom(start).map(|(encoding, _)| encoding);
+        // A task's files share one `encoding`, and those that `annotate` and `suggest` add to them are UTF-8.
+        let named = named.filter(|_| !is_utf8_beyond_ascii(start));
         let state = match marked.or(named).or(unmarked_utf16(start)) {
             Some(encoding) => State::Known(encoding.new_decoder_with_bom_removal()),
             None => State::Open,
@@ -88,6 +90,14 @@ impl<R: BufRead> Utf8<R> {
                 out.extend(run);
             }
         }
+    }
+}
+
+/// The last character may be cut.
+fn is_utf8_beyond_ascii(start: &[u8]) -> bool {
+    match std::str::from_utf8(start) {
+        Ok(text) => !text.is_ascii(),
+        Err(error) => error.error_len().is_none() && !start[..error.valid_up_to()].is_ascii(),
     }
 }
 

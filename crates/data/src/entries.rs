@@ -61,7 +61,7 @@ impl<'a> Collector<'a> {
 
     pub fn add(&mut self, mut record: Record) -> Result<()> {
         let line = line(&record.position, self.prefix);
-        if let Some(reason) = record.skipped.take() {
+        if let Some(reason) = record.skipped.take().or_else(|| labelling_error(&record)) {
             self.entries.push(Entry {
                 line,
                 text: String::new(),
@@ -95,6 +95,14 @@ impl<'a> Collector<'a> {
         self.entries.push(Entry { line, text: text.joined, texts, slices, given: Ok(given) });
         Ok(())
     }
+}
+
+/// Of a row for which `annotate` got no answer. Its blank cells do not say that nothing applies.
+fn labelling_error(record: &Record) -> Option<String> {
+    let labeller = slice_value(Some(record.cells.get(LABELLED_BY)?));
+    let error = slice_value(record.cells.get("error"));
+    (labeller.is_empty() && !error.is_empty())
+        .then(|| "it has an `error`; clear that cell if the answer has been filled in since".into())
 }
 
 /// An absent value is a slice of its own.

@@ -11,6 +11,7 @@ pub mod encoding;
 mod entries;
 mod file_format;
 mod formats;
+mod formula;
 mod importers;
 mod infer_task;
 mod labelled;

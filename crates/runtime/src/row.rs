@@ -63,10 +63,14 @@ impl Row {
         pieces::shown(&self.text)
     }
 
-    /// The text with case and spacing folded, under which two rows count as the same.
     pub fn folded(&self) -> String {
-        self.shown_text().split_whitespace().collect::<Vec<_>>().join(" ").to_lowercase()
+        folded(&self.text)
     }
+}
+
+/// A text with case and spacing folded, under which two rows count as the same.
+pub fn folded(text: &str) -> String {
+    pieces::shown(text).split_whitespace().collect::<Vec<_>>().join(" ").to_lowercase()
 }
 
 /// A row that is read but not trained on.

@@ -57,7 +57,7 @@ pub enum Clock {
 impl Training<'_> {
     /// Whether the best epoch on validation is kept, rather than the last.
     pub fn chooses_epoch(&self) -> bool {
-        self.validation.len() >= ENOUGH_VALIDATION
+        self.validation.len() >= ENOUGH_VALIDATION && !self.has_seen_validation
     }
 }
 

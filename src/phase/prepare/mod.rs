@@ -68,6 +68,19 @@ pub struct Report {
     pub splits: BTreeMap<String, Summary>,
 }
 
+impl Report {
+    /// The step's files of held-out rows, but for [`THRESHOLD`].
+    pub fn held_out_files(&self) -> Vec<String> {
+        let file = |split: &String| match split.as_str() {
+            "train" => None,
+            "validation" => Some(VALIDATION.into()),
+            "test" => Some(TEST.into()),
+            set => Some(set_file(set)),
+        };
+        self.splits.keys().filter_map(file).collect()
+    }
+}
+
 impl Prepare {
     pub fn new(recipe: &Recipe, name: &str) -> Self {
         let mut max_lengths = Vec::new();

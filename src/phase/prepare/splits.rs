@@ -106,6 +106,14 @@ pub struct TaskRows {
     pub model_labelled: ModelLabelled,
 }
 
+impl TaskRows {
+    /// Those of training or, where there are none, of the first split that has any.
+    pub fn first_rows(&self) -> &[Row] {
+        let first = std::iter::once(&self.train).chain(&self.held_out).find(|part| !part.rows.is_empty());
+        first.map_or(&[], |part| &part.rows)
+    }
+}
+
 /// With validation first among the held-out parts, and a row for each listed label.
 pub struct Splits {
     pub rows: TaskRows,
@@ -159,6 +167,18 @@ impl TaskFiles {
         log::warn(format_args!("prepare {}: {split}: {what}", self.name));
     }
 
+    /// Leaves out the training files that are missing or empty, since `annotate` may be about to write one.
+    pub fn leave_out_unwritten(&mut self, context: &Context) {
+        let is_written = |file: &DataName| {
+            file.path(context)
+                .is_ok_and(|path| path.is_dir() || path.metadata().is_ok_and(|file| file.len() > 0))
+        };
+        for split in self.splits.iter_mut().filter(|split| split.output == TRAIN) {
+            split.files.retain(is_written);
+        }
+        self.splits.retain(|split| !split.files.is_empty());
+    }
+
     /// As the files have them.
     pub fn read(&self, context: &Context) -> Result<TaskRows> {
         let mut read = TaskRows {
@@ -198,17 +218,15 @@ impl TaskFiles {
                 read.held_out.push(part);
             }
         }
+        if let Some(labels) = &self.labels {
+            labels.check_spelling(read.first_rows())?;
+        }
         Ok(read)
     }
 
     pub fn split(&self, context: &Context) -> Result<Splits> {
         let mut rows = self.read(context)?;
-        let first = std::iter::once(&rows.train).chain(&rows.held_out).find(|part| !part.rows.is_empty());
-        let first = first.map_or(&[][..], |part| &part.rows);
-        let several = matches!(first.first(), Some(Row { answer: Answer::Labels(_), .. }));
-        if let Some(labels) = &self.labels {
-            labels.check_spelling(first)?;
-        }
+        let several = matches!(rows.first_rows().first(), Some(Row { answer: Answer::Labels(_), .. }));
         if rows.train.rows.is_empty() && rows.columns.kind == Kind::Extract {
             let message = format!("{}: an extractor cannot learn from its fields' names alone", self.place);
             return Err(bad_input(

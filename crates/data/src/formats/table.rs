@@ -9,7 +9,7 @@ use toolkit_runtime::error::bad_input;
 use super::input::Opened;
 use crate::options::ReadOptions;
 use crate::record::{Position, Record};
-use crate::{columns, limits, notice};
+use crate::{columns, formula, limits, notice};
 
 /// The header is looked for among this many rows.
 pub const TOP: usize = 20;
@@ -120,10 +120,17 @@ pub fn records(
     let settings = ReadOptions { header: (!has_header).then_some(false), ..ReadOptions::default() };
     // A row that is answered is written out again whole. In training, a note beside the table is no column.
     let keeps_notes = options.trained.is_some();
+    // The sheets of `suggest` and `audit` come back as training rows.
+    let is_own = header.first().is_some_and(|first| first == "line") && header.contains(&"text".into());
     let records = Box::new(rows.filter_map(move |row| match row {
         // Files that were joined repeat their header.
         Ok((_, cells)) if repeats_header(&cells, &header) => None,
-        Ok(row) => Some(record(row, &header, &name, ragged, keeps_notes)),
+        Ok((position, mut cells)) => {
+            if is_own {
+                cells = cells.into_iter().map(formula::as_given).collect();
+            }
+            Some(record((position, cells), &header, &name, ragged, keeps_notes))
+        }
         Err(error) => Some(Err(error)),
     }));
     Ok(Opened { records, settings })

@@ -8,6 +8,7 @@ use serde_json::Value;
 use toolkit_runtime::error::bad_input;
 
 use super::table::{Cells, Header, text_of};
+use crate::formula::as_text;
 
 /// Excel's limits.
 const MOST_ROWS: usize = 1_048_575;
@@ -26,13 +27,6 @@ pub fn write_csv(
         writer.write_record(header.arrange(&row?).map(|cell| as_text(text_of(cell))))?;
     }
     Ok(writer.flush()?)
-}
-
-/// With an apostrophe before what a spreadsheet would take for a formula.
-fn as_text(cell: String) -> String {
-    let is_number = || cell.replace(',', ".").parse::<f64>().is_ok_and(f64::is_finite);
-    let is_formula = cell.len() > 1 && cell.trim_start().starts_with(['=', '+', '-', '@']) && !is_number();
-    if is_formula { format!("'{cell}") } else { cell }
 }
 
 /// `number` counts the rows from 1.
@@ -73,19 +67,4 @@ pub fn write_xlsx(
         }
     }
     Ok(book.save_to_writer(file)?)
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_formula_gets_an_apostrophe_and_a_number_does_not() {
-        for formula in ["=1+1", " =A1", "@SUM(A1)", "-2+3", "+49 30 123", "-inf"] {
-            assert_eq!(as_text(formula.into()), format!("'{formula}"));
-        }
-        for harmless in ["-5", "-0,5", "+3.1e2", "-", "a=b", ""] {
-            assert_eq!(as_text(harmless.into()), harmless);
-        }
-    }
 }

@@ -1,12 +1,14 @@
 //! `train`: cut the base to the chosen layers and tokens, fine-tune it, and save it as Transformers would.
 
-use std::collections::BTreeSet;
+mod messages;
+mod report;
+mod unlabelled;
+
 use std::time::{Duration, Instant};
 
 use anyhow::{Context as _, Result};
-use serde::{Deserialize, Serialize};
-use serde_json::{Value, json};
-use toolkit_data::ReadOptions;
+use serde::Serialize;
+use serde_json::json;
 use toolkit_runtime::choices::Export;
 use toolkit_runtime::digest::Digest;
 use toolkit_runtime::head::Head;
@@ -14,30 +16,28 @@ use toolkit_runtime::head::interface::Reading;
 use toolkit_runtime::manifest::Origin;
 use toolkit_runtime::model::trained::Model;
 use toolkit_runtime::novelty::Novelty;
-use toolkit_runtime::row::{Row, lines};
+use toolkit_runtime::row::Row;
 use toolkit_runtime::score::metrics::Gold;
 use toolkit_runtime::task::Task;
 use toolkit_runtime::text::tokenizer::Tokenizer;
 use toolkit_store::location::Location;
 use toolkit_store::{atomic, checkpoint, log};
 use toolkit_train::budget::{Forecast, Rows};
-use toolkit_train::checkpoint::History;
 use toolkit_train::device::{self, TrainDevice};
-use toolkit_train::few_shot::{Findings, Hints};
+use toolkit_train::few_shot::Hints;
 use toolkit_train::fine_tune::Trained;
 use toolkit_train::finish::{Calibration, Finish};
 use toolkit_train::layers;
-use toolkit_train::options::{BadSetting, DeviceChoice, ModelOptions, Precision};
-use toolkit_train::plan::Plan;
+use toolkit_train::options::{BadSetting, DeviceChoice, ModelOptions};
 use toolkit_train::settings::Settings;
 use toolkit_train::start::Start;
 use toolkit_train::teacher::Teacher;
 use toolkit_train::training::Clock;
 
+pub use self::report::Report;
+use self::unlabelled::UnlabelledFiles;
 use super::base::{BaseName, Located};
 use super::budget::{Allowance, Budget};
-use super::few_shot;
-use super::pins::DataName;
 use super::prepare;
 use crate::export::gguf;
 use crate::pipeline::{Context, Demands, Finished, Inputs, Job, Phase, Step, StepId};
@@ -74,49 +74,15 @@ pub struct Train<'a> {
     /// Hashed by its weights.
     #[serde(skip)]
     pub teacher: Option<String>,
-    /// Hashed by its content.
+    /// Hashed by their content.
     #[serde(skip)]
-    pub unlabelled: Option<DataName>,
-    /// The task's, which serve where the model has none. Hashed by their content.
-    #[serde(skip)]
-    pub task_unlabelled: Vec<DataName>,
+    pub unlabelled: UnlabelledFiles,
     /// Only refuses a base early, if llama.cpp cannot tokenize as it does.
     #[serde(skip)]
     exports_gguf: bool,
     /// Only for messages: the recipe's text, and the name of the model's table in it.
     #[serde(skip)]
     written: (&'a Source, &'a str),
-}
-
-#[derive(Serialize, Deserialize)]
-pub struct Report {
-    pub device: String,
-    precision: Precision,
-    settings: Value,
-    /// What was chosen to fit `minutes`.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    budget: Option<Plan>,
-    /// The staged version that it started from.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    continued_from: Option<String>,
-    teacher: Option<String>,
-    pub parameters: usize,
-    pub vocabulary: usize,
-    rows_used: usize,
-    rows_set_aside: usize,
-    /// Whether the validation rows joined training.
-    pub trained_on_validation: bool,
-    /// Rows that were too long to be read whole.
-    pub rows_cut: usize,
-    unlabelled_used: usize,
-    /// What cross-validation found, where the rows were few.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    few_shot: Option<Findings>,
-    steps: usize,
-    validation_scores: Vec<f64>,
-    best_epoch: Option<usize>,
-    /// The saved model's score, the last before the validation rows were trained on, or cross-validation's.
-    pub validation: f64,
 }
 
 /// A finished `train` step's model and its task.
@@ -161,16 +127,7 @@ impl<'a> Train<'a> {
                 train: model.train.clone(),
             },
             teacher: model.teacher.clone(),
-            unlabelled: model
-                .unlabelled
-                .as_ref()
-                .map(|path| DataName::new(recipe, path, &["models", name, "unlabelled"])),
-            task_unlabelled: recipe.tasks[&model.task]
-                .unlabelled
-                .iter()
-                .flat_map(|files| files.paths())
-                .map(|path| DataName::new(recipe, path, &["tasks", &model.task, "unlabelled"]))
-                .collect(),
+            unlabelled: UnlabelledFiles::new(recipe, name),
             exports_gguf: model.exports.iter().any(|export| export.is_gguf()),
             written: (&recipe.source, name),
         }
@@ -203,7 +160,7 @@ impl<'a> Train<'a> {
         }
         let hints = Hints {
             descriptions: context.read::<prepare::Report>(&self.prepared(), prepare::REPORT)?.descriptions,
-            unlabelled: if self.teacher.is_none() { self.unlabelled_texts(context)? } else { Vec::new() },
+            unlabelled: if self.teacher.is_none() { self.unlabelled.texts(context)? } else { Vec::new() },
             has_teacher: self.teacher.is_some(),
         };
         let start = Start::new(base, rows, hints, &self.options, parent.as_ref()).map_err(|error| {
@@ -269,19 +226,6 @@ impl<'a> Train<'a> {
         Ok(if is_spare { start.fitting(validation.to_vec()) } else { Vec::new() })
     }
 
-    fn unlabelled_files(&self) -> &[DataName] {
-        if self.unlabelled.is_some() { self.unlabelled.as_slice() } else { &self.task_unlabelled }
-    }
-
-    fn unlabelled_texts(&self, context: &Context) -> Result<Vec<String>> {
-        let columns = context.read::<prepare::Report>(&self.prepared(), prepare::REPORT)?.columns;
-        let mut texts = Vec::new();
-        for file in self.unlabelled_files() {
-            texts.extend(ReadOptions::default().for_new_texts(&columns).texts(&file.path(context)?)?);
-        }
-        Ok(texts)
-    }
-
     /// With few rows, cross-validation settles what is trained on, and the spare rows join at once.
     fn study(
         &self,
@@ -294,9 +238,10 @@ impl<'a> Train<'a> {
             start.rows.append(spare);
             start.study(layers, device)?;
         }
-        let offers_texts =
-            !self.unlabelled_files().is_empty() && self.teacher.is_none() && self.parent.is_none();
-        few_shot::tell(&self.name, start.few_shot.as_ref(), offers_texts);
+        // In a search, the smaller candidates have a teacher.
+        let are_for_teacher = self.teacher.is_some() || (self.is_candidate && start.few_shot.is_none());
+        let offers_texts = !self.unlabelled.files.is_empty() && !are_for_teacher && self.parent.is_none();
+        messages::tell_of_few_rows(&self.name, start.few_shot.as_ref(), offers_texts);
         Ok(())
     }
 
@@ -304,47 +249,7 @@ impl<'a> Train<'a> {
         let Some(name) = &self.teacher else { return Ok(None) };
         let (model, task) = load(context, name, None)?;
         let model = device.load(&model.architecture, model.weights);
-        Ok(Some(Teacher { task, model, unlabelled: self.unlabelled_texts(context)? }))
-    }
-
-    /// Returns how many texts are cut.
-    fn warn_of_rows(&self, start: &Start) -> usize {
-        let Start { task, rows, set_aside, .. } = start;
-        let name = &self.name;
-        if let Some(first) = set_aside.first() {
-            let count = set_aside.len();
-            let lines = lines(set_aside.iter().map(|row| &row.line));
-            let reason = &first.reason;
-            log::warn(format_args!(
-                "train {name}: {count} rows set aside, on {lines}; the first because {reason}"
-            ));
-        }
-        let present: BTreeSet<&str> =
-            rows.iter().flat_map(|row| row.answer.items()).map(|(name, _)| name).collect();
-        let absent: Vec<&str> =
-            task.head.schema().names().into_iter().filter(|name| !present.contains(name)).collect();
-        if start.base.is_staged() && !absent.is_empty() && self.options.trains() {
-            log::warn(format_args!(
-                "train {name}: no row has {absent:?}, which will fade; to keep them, list the earlier files in `train` too"
-            ));
-        }
-        let cut = rows.iter().filter(|row| task.head.cuts(&task.tokenizer, &row.text)).count();
-        if cut > 0 {
-            let tokens = task.head.lengths().max_length;
-            log::warn(format_args!("train {name}: {cut} texts are cut to max_length, {tokens} tokens"));
-        }
-        cut
-    }
-}
-
-/// Says so if more epochs would likely have helped.
-fn advise(name: &str, history: &History, has_budget: bool) {
-    const NOTABLE_GAIN: f64 = 0.005;
-    if let Some(gain) = history.last_gain().filter(|gain| *gain >= NOTABLE_GAIN) {
-        let keys = if has_budget { "`minutes` or `epochs`" } else { "`epochs`" };
-        log::info(format_args!(
-            "train {name}: validation was still rising, by {gain:.4} in the last epoch; try more {keys}"
-        ));
+        Ok(Some(Teacher { task, model, unlabelled: self.unlabelled.texts(context)? }))
     }
 }
 
@@ -386,12 +291,7 @@ impl Step for Train<'_> {
         if !prepared.descriptions.is_empty() {
             inputs = inputs.with("the labels", prepared.descriptions);
         }
-        if !self.unlabelled_files().is_empty() {
-            let digests: Vec<_> =
-                self.unlabelled_files().iter().map(|file| file.digest(context)).collect::<Result<_>>()?;
-            inputs = inputs.with("the unlabelled texts", digests).with("their columns", prepared.columns);
-        }
-        Ok(inputs)
+        self.unlabelled.add_inputs(inputs, context)
     }
 
     fn check(&self, context: &Context) -> Result<()> {
@@ -403,7 +303,7 @@ impl Step for Train<'_> {
         }
         let start = log::quietly(|| self.start(context, &self.locate(context)?))?;
         start.check_weights(&self.named_layers(start.base.architecture.layers.len())?)?;
-        self.unlabelled_texts(context)?;
+        self.unlabelled.texts(context)?;
         Ok(())
     }
 
@@ -427,12 +327,13 @@ impl Step for Train<'_> {
             layers.truncate(plan.layers.max(1));
             start.follow(plan)?;
         }
-        let rows_cut = self.warn_of_rows(&start);
+        let rows_cut = messages::warn_of_rows(name, &start);
         let origin = self.origin(context, &located, &layers)?;
 
         let mut training = start.training(name, &layers, &validation, &device);
         training.spare = &spare;
-        training.has_seen_validation = joined_at_once;
+        let prepared: prepare::Report = context.read(&self.prepared(), prepare::REPORT)?;
+        training.has_seen_validation = joined_at_once || prepared.validates_on_names;
         training.clock = budget.as_ref().map_or(Clock::Unlimited, Budget::clock);
         let chooses_epoch = training.chooses_epoch();
         let architecture = training.architecture.clone();
@@ -453,7 +354,7 @@ impl Step for Train<'_> {
         let budget = budget.map(|budget| budget.close(&history.cuts)).transpose()?;
         let trained_on_validation = history.scores.len() < history.epoch_ends.len();
         if chooses_epoch {
-            advise(name, &history, budget.is_some());
+            messages::advise(name, &history, budget.is_some());
         } else if self.options.trains() && start.few_shot.is_none() {
             let count = validation.len();
             log::info(format_args!(
