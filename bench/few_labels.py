@@ -34,9 +34,11 @@ def tests_of(name: str) -> Rows:
 
 
 def project(name: str, task: str = "", model: str = "", **files: Rows) -> Path:
-    """Each of `files` is a key of the task. `task` and `model` are further lines of their tables."""
+    """Each of `files` with rows is a key of the task. `task` and `model` are more lines of their tables."""
     folder = scratch(name)
     for key, rows in files.items():
+        if not rows:
+            continue
         (folder / f"{key}.jsonl").write_text("".join(json.dumps(row) + "\n" for row in rows))
         task += f"\n{key} = '../{key}.jsonl'"
     (folder / "recipes").mkdir()
@@ -87,8 +89,8 @@ def names() -> None:
 
 
 def setfit() -> None:
-    """With the 20 pairs of each kind a row that its paper takes. Its default of every pair takes far longer."""
-    from datasets import Dataset
+    """With its paper's 20 pairs of each kind a row. Its default of every pair takes far longer."""
+    from datasets.arrow_dataset import Dataset
     from setfit import SetFitModel, Trainer, TrainingArguments
 
     train = read("few-shot/banking77-5.jsonl")
@@ -127,9 +129,7 @@ def suggest() -> None:
     test = tests_of("banking77")
     picked: list[dict[str, Any]] = []
     for _ in range(ROUNDS):
-        folder = project(
-            "suggest", banking_labels(), unlabelled=banking_texts(), **({"train": picked} if picked else {})
-        )
+        folder = project("suggest", banking_labels(), train=picked, unlabelled=banking_texts())
         lines = toolkit(folder, "suggest", "t", "unlabelled.jsonl", "-n", BUDGET // ROUNDS).splitlines()
         picked += [pool[json.loads(line)["line"] - 1] for line in lines]
     stage(project("suggested", banking_labels(), train=picked, test=test))

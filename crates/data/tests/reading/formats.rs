@@ -179,3 +179,10 @@ fn a_folder_is_read_as_labels_as_brat_or_as_sequences() {
     let shifted = folder(&[("seq.in", "a\nb\n"), ("label", "x\n")]);
     refused_at(shifted.path(), &classify(), &["has 1 lines, and seq.in has 2"]);
 }
+
+#[test]
+fn a_named_encoding_is_used_but_does_not_garble_a_file_in_utf8() {
+    let options = ReadOptions { encoding: Some("windows-1251".into()), ..classify() };
+    assert_eq!(rows(b"text,label\n\xe4\xe0 \xed\xe5\xf2,a\n", &options), ["да нет => a"]);
+    assert_eq!(rows("text,label\nда нет,a\n", &options), ["да нет => a"]);
+}
