@@ -36,7 +36,7 @@ pub fn rows_needed(promise: Promise, share_wrong: f64) -> Option<usize> {
         let wrong = (share_wrong * *rows as f64).round() as usize;
         chance_of_so_few(wrong, *rows, promise) <= 1.0 - promise.confidence
     };
-    let counts = std::iter::successors(Some(1_usize), |rows| Some(rows + 1 + rows / 1000));
+    let counts = std::iter::successors(Some(1_usize), |rows| Some(rows + 1 + rows / 5000));
     counts.take_while(|rows| *rows <= 1_000_000 && share_wrong < 1.0 - promise.accuracy).find(shows)
 }
 

@@ -93,8 +93,8 @@ impl Examination {
     }
 
     /// The bundle's predictions for other rows, as `predict` asks.
-    pub fn predict(&mut self, gold: &Gold) -> Result<Vec<Prediction>> {
+    pub fn predict(&mut self, rows: &[Row]) -> Result<Vec<Prediction>> {
         let options = self.manifest.decode_options();
-        gold.rows.iter().map(|row| self.worker.answer(&row.text, options)).collect()
+        rows.iter().map(|row| self.worker.answer(&row.text, options)).collect()
     }
 }

@@ -8,7 +8,7 @@ use serde_json::json;
 use toolkit_runtime::choices::{Decoding, PromptFormat};
 use toolkit_runtime::decode::options::DecodeOptions;
 use toolkit_runtime::engine::Engine;
-use toolkit_runtime::error::{Exit, bad_input, contain_panic};
+use toolkit_runtime::error::{bad_input, contain_panic};
 use toolkit_runtime::model::trained::Model;
 use toolkit_runtime::prediction::Prediction;
 use toolkit_runtime::row::Row;
@@ -20,14 +20,13 @@ use toolkit_train::options::{DeviceChoice, Vocabulary};
 
 use super::prepare::{self, HeldOut};
 use super::{base, train};
-use crate::measure::{Abstention, Trimming, rows_needed};
+use crate::measure::{Trimming, rows_needed};
 use crate::pipeline::{Context, Demands, Inputs, Job, Phase, Step, StepId};
 use crate::recipe::{Abstain, Recipe};
 use crate::{measure, table};
 
 pub const VERSION: u32 = 4;
 pub const TRIMMING: &str = "trimming.json";
-pub const ABSTENTION: &str = "abstention.json";
 /// Rows between two updates of the progress bar.
 const CHUNK: usize = 256;
 
@@ -111,23 +110,13 @@ impl Evaluate {
     }
 
     fn score(&self, context: &Context, job: &Job, device: &TrainDevice) -> Result<()> {
-        let (model, mut task) = train::load(context, &self.name, self.abstain)?;
+        let (model, task) = train::load(context, &self.name, self.abstain)?;
         if self.abstain.and_then(Abstain::novelty).is_some() && task.novelty.is_none() {
             let message =
                 format!("{}: a checkpoint that is taken as it is has no novelty", self.abstain_place);
             return Err(bad_input(message, "abstain by `score`, or train it on the task's rows"));
         }
         let mut engine = device.load(&model.architecture, model.weights).engine();
-        if let Some(promise) = self.abstain.and_then(Abstain::promise) {
-            let rows: Vec<Row> = context.read(&self.prepared(), prepare::THRESHOLD)?;
-            let options = task.head.variants(self.decoding)[0];
-            let predictions =
-                predict(&task, engine.as_mut(), &rows, options, &format!("{}: threshold", self.id()))?;
-            let abstention = Abstention::fit(promise, &rows, &predictions)?;
-            log::info(format_args!("{}: {abstention}", self.id()));
-            task.head.set_abstain(Some(abstention.score));
-            atomic::write_json(&job.folder.join(ABSTENTION), &abstention)?;
-        }
         let prepared: prepare::Report = context.read(&self.prepared(), prepare::REPORT)?;
         let trained: train::Report = context.read(&Phase::Train.of(&self.name), train::REPORT)?;
         let mut judged = None;
@@ -195,7 +184,7 @@ impl Evaluate {
         for line in table::render(&metrics.slice_rows()).lines() {
             log::info(format_args!("{}: {line}", self.id()));
         }
-        if !metrics.trails_baseline() || self.abstain.and_then(Abstain::promise).is_some() {
+        if !metrics.trails_baseline() {
             return;
         }
         let mut ideas = vec!["more `minutes` or `epochs`"];
@@ -266,10 +255,6 @@ impl Step for Evaluate {
     fn inputs(&self, context: &Context) -> Result<Inputs> {
         let mut inputs = Inputs::new(VERSION, self)
             .with("the trained model", context.digest(&Phase::Train.of(&self.name), train::MODEL));
-        if self.abstain.and_then(Abstain::promise).is_some() {
-            inputs =
-                inputs.with("the threshold's rows", context.digest(&self.prepared(), prepare::THRESHOLD));
-        }
         for set in self.sets() {
             inputs = inputs
                 .with(&format!("the {} rows", set.name()), context.digest(&self.prepared(), set.file()));
@@ -310,7 +295,6 @@ impl Step for Evaluate {
         match contain_panic(on_gpu) {
             Ok(true) => return Ok(()),
             Ok(false) => {}
-            Err(error) if Exit::of(&error) == Exit::Rejected => return Err(error),
             Err(error) => {
                 log::warn(format_args!("{}: on the CPU, because {:#}", self.id(), device::classify(error)))
             }

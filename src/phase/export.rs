@@ -12,6 +12,7 @@ use toolkit_runtime::manifest::Manifest;
 use toolkit_runtime::model::trained::Model;
 use toolkit_runtime::novelty::Novelty;
 use toolkit_runtime::prediction::Prediction;
+use toolkit_runtime::row::Row;
 use toolkit_runtime::score::metrics::Gold;
 use toolkit_runtime::task::Task;
 use toolkit_store::{self as store, atomic, log};
@@ -24,10 +25,11 @@ use crate::export::{self, ExportOptions, QuantError, QuantOverrides};
 use crate::measure::gates::{self, GateResult};
 use crate::measure::{Abstention, Examination};
 use crate::pipeline::{Context, Inputs, Job, Phase, Step, StepId};
-use crate::recipe::{Abstain, Artifact, Gates, Lane, Metric, Recipe};
+use crate::recipe::{Abstain, Artifact, Gates, Lane, Metric, Promise, Recipe};
 use crate::runtime;
 
 pub const VERSION: u32 = 5;
+pub const ABSTENTION: &str = "abstention.json";
 /// Validation rows on which each matrix's quantization error is measured.
 const SAMPLE: usize = 32;
 
@@ -81,9 +83,20 @@ impl Export {
         }
     }
 
-    /// Whether `evaluate` finds the score to abstain below.
-    fn has_threshold(&self) -> bool {
-        self.abstain.and_then(Abstain::promise).is_some()
+    fn promise(&self) -> Option<Promise> {
+        self.abstain.and_then(Abstain::promise)
+    }
+
+    /// Quantizing moves the scores, so each export gets its own threshold, from its own runtime.
+    fn find_threshold(&self, context: &Context, bundle: &Path, promise: Promise) -> Result<Abstention> {
+        let rows: Vec<Row> = context.read(&self.name.step(Phase::Prepare), prepare::THRESHOLD)?;
+        let predictions = self.examination(context, bundle)?.predict(&rows)?;
+        Abstention::fit(promise, &rows, &predictions)
+    }
+
+    fn examination(&self, context: &Context, bundle: &Path) -> Result<Examination> {
+        let gold = self.validation(context)?;
+        Examination::new(bundle, HeldOut::Validation.name(), gold, context.host.threads, self.timeout)
     }
 
     fn columns(&self, context: &Context) -> Result<Columns> {
@@ -139,8 +152,7 @@ impl Export {
     /// The `drop` gate's failure on the validation rows, if it fails.
     fn excess_drop(&self, context: &Context, bundle: &Path) -> Result<Option<GateResult>> {
         let set = HeldOut::Validation;
-        let gold = self.validation(context)?;
-        let mut examination = Examination::new(bundle, set.name(), gold, context.host.threads, self.timeout)?;
+        let mut examination = self.examination(context, bundle)?;
         for options in examination.variants() {
             if !examination.is_gated(options) {
                 continue;
@@ -186,7 +198,7 @@ impl Step for Export {
 
     fn needs(&self) -> Vec<StepId> {
         let mut needs = vec![self.name.step(Phase::Prepare), self.name.step(Phase::Train)];
-        if self.repairs || self.has_threshold() {
+        if self.repairs {
             needs.push(self.name.step(Phase::Evaluate));
         }
         needs
@@ -199,38 +211,43 @@ impl Step for Export {
             .with("the base or its layers", context.digest(&trained, train::ORIGIN))
             .with("task", &self.name.task)
             .with("columns", self.columns(context)?);
-        if self.has_threshold() {
-            inputs = inputs.with(
-                "the threshold",
-                context.digest(&self.name.step(Phase::Evaluate), evaluate::ABSTENTION),
-            );
+        if self.promise().is_some() {
+            let rows = context.digest(&self.name.step(Phase::Prepare), prepare::THRESHOLD);
+            inputs = inputs.with("the threshold's rows", rows);
         }
-        if !self.repairs {
-            return Ok(inputs);
+        if self.repairs {
+            let answers = evaluate::answers_prefix(HeldOut::Validation);
+            inputs = inputs
+                .with(
+                    "the validation rows",
+                    context.digest(&self.name.step(Phase::Prepare), prepare::VALIDATION),
+                )
+                .with(
+                    "the trained model's answers",
+                    context.digest(&self.name.step(Phase::Evaluate), &answers),
+                );
         }
-        // Whether a repair is needed is found by running the graph.
-        let answers = evaluate::answers_prefix(HeldOut::Validation);
-        Ok(inputs
-            .with("the validation rows", context.digest(&self.name.step(Phase::Prepare), prepare::VALIDATION))
-            .with("the trained model's answers", context.digest(&self.name.step(Phase::Evaluate), &answers))
-            .with(RUNTIME, self.name.runtime_version(context)?)
-            .with(CPU_FEATURES, &context.host.cpu_features))
+        // A threshold, and whether a repair is needed, are found by running the model.
+        if self.repairs || self.promise().is_some() {
+            inputs = inputs
+                .with(RUNTIME, self.name.runtime_version(context)?)
+                .with(CPU_FEATURES, &context.host.cpu_features);
+        }
+        Ok(inputs)
     }
 
     fn check(&self, _: &Context) -> Result<()> {
         if self.name.export == choices::Export::OnnxInt8 {
             runtime::version(Runtime::Onnx, true)?;
         }
+        if self.promise().is_some() {
+            runtime::version(self.name.runtime, true)?;
+        }
         Ok(())
     }
 
     fn run(&self, context: &Context, job: &Job) -> Result<()> {
         let (mut model, mut task) = train::load(context, &self.name.model, self.abstain)?;
-        if self.has_threshold() {
-            let abstention: Abstention =
-                context.read(&self.name.step(Phase::Evaluate), evaluate::ABSTENTION)?;
-            task.head.set_abstain(Some(abstention.score));
-        }
         if self.name.export.is_onnx() {
             export::fold_temperature(&mut model, &mut task);
         }
@@ -244,6 +261,13 @@ impl Step for Export {
                 self.id()
             ));
             manifest = self.repair(&exporting)?;
+        }
+        if let Some(promise) = self.promise() {
+            let abstention = self.find_threshold(context, &exporting.bundle, promise)?;
+            log::info(format_args!("{}: {abstention}", self.id()));
+            manifest.head.set_abstain(Some(abstention.score));
+            atomic::write_json(&exporting.bundle.join(Manifest::FILE), &manifest)?;
+            atomic::write_json(&job.folder.join(ABSTENTION), &abstention)?;
         }
         let size = store::mib(store::size(&exporting.bundle.join(&manifest.model_file)));
         log::info(format_args!("{}: {}, {size:.1} MiB", self.id(), manifest.model_file));

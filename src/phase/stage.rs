@@ -16,6 +16,7 @@ use toolkit_runtime::score::metrics::Gold;
 use toolkit_store::{self as store, atomic, log};
 
 use super::artifact::{ArtifactName, BUNDLE, HOST, RUNTIME};
+use super::export::ABSTENTION;
 use super::prepare::{self, HeldOut};
 use super::{calibrate, evaluate, train, validate};
 use crate::export;
@@ -121,7 +122,7 @@ impl Stage {
             }
         }
         let evaluated = self.name.step(Phase::Evaluate);
-        let has = |file| context.path(&evaluated, file).exists();
+        let exported = self.name.step(Phase::Export);
         let gold: Gold = context.read(&self.name.step(Phase::Prepare), self.judged_on.file())?;
         let is_judged_on_names = self.is_judged_on_names(&prepared);
         let signer = Signer::own()?.public();
@@ -152,14 +153,14 @@ impl Stage {
             rule: scoring_rule(manifest, prepared.offsets).into(),
             metrics: context.read(&validated, validate::METRICS)?,
             sets: details.sets,
-            abstention: if has(evaluate::ABSTENTION) {
-                context.read(&evaluated, evaluate::ABSTENTION)?
+            abstention: if context.path(&exported, ABSTENTION).exists() {
+                context.read(&exported, ABSTENTION)?
             } else {
                 None
             },
             tally: (!is_judged_on_names).then_some(details.tally),
             drift: details.drift,
-            trimming: if has(evaluate::TRIMMING) {
+            trimming: if context.path(&evaluated, evaluate::TRIMMING).exists() {
                 context.read(&evaluated, evaluate::TRIMMING)?
             } else {
                 None
@@ -303,7 +304,7 @@ impl Step for Stage {
             .with("the calibration", digest(Phase::Calibrate, calibrate::BENCHMARK))
             .with("the training report", digest(Phase::Train, train::REPORT))
             .with("the cost of trimming", digest(Phase::Evaluate, evaluate::TRIMMING))
-            .with("the threshold", digest(Phase::Evaluate, evaluate::ABSTENTION))
+            .with("the threshold", digest(Phase::Export, ABSTENTION))
             .with("data", prepared.files)
             .with("the labels", prepared.descriptions)
             .with("the signing key", signer.map(|signer| signer.public().fingerprint())))

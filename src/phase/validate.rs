@@ -14,7 +14,7 @@ use super::evaluate;
 use super::prepare::{self, HeldOut};
 use crate::measure::{Drift, Examination, Quality, Scored, Tally};
 use crate::pipeline::{Context, Inputs, Job, Phase, Step, StepId};
-use crate::recipe::{Artifact, Recipe};
+use crate::recipe::{Abstain, Artifact, Recipe};
 use crate::registry::Evidence;
 use crate::runtime;
 use crate::runtime::worker::Check;
@@ -32,6 +32,8 @@ pub struct Validate {
     judged_on: HeldOut,
     /// The names of the task's further sets.
     sets: Vec<String>,
+    /// Whether the export abstains at an accuracy.
+    has_threshold: bool,
     /// A request that takes longer fails the step, which then has no result.
     #[serde(skip)]
     timeout: Duration,
@@ -53,6 +55,7 @@ impl Validate {
             name: artifact.into(),
             judged_on: HeldOut::judged(artifact.task),
             sets: artifact.task.sets.keys().cloned().collect(),
+            has_threshold: artifact.model.abstain.and_then(Abstain::promise).is_some(),
             timeout: recipe.measure.timeout(),
         }
     }
@@ -65,7 +68,7 @@ impl Validate {
         let mut scores = BTreeMap::new();
         for set in &self.sets {
             let gold: Gold = context.read(&self.name.step(Phase::Prepare), &prepare::set_file(set))?;
-            let metrics = gold.score(&examination.predict(&gold)?);
+            let metrics = gold.score(&examination.predict(&gold.rows)?);
             log::info(format_args!(
                 "{}: {set}: {metrics}; standard error {:.4}",
                 self.id(),
@@ -111,8 +114,19 @@ impl Step for Validate {
         let mut variants = Vec::new();
         for options in examination.variants() {
             let file = evaluate::answers_file(set, examination.variant(options));
-            let trained: Vec<Prediction> = context.read(&self.name.step(Phase::Evaluate), &file)?;
-            let (scored, predictions) = examination.score(options, &trained)?;
+            let mut trained: Vec<Prediction> = context.read(&self.name.step(Phase::Evaluate), &file)?;
+            let (mut scored, predictions) = examination.score(options, &trained)?;
+            let mut compared = predictions.clone();
+            // The trained model has no threshold, so the two are compared on their guesses.
+            if self.has_threshold {
+                for prediction in trained.iter_mut().chain(&mut compared) {
+                    prediction.abstained = false;
+                }
+                let guessed =
+                    Scored::new(examination.variant(options), &examination.gold, &trained, &compared);
+                scored =
+                    Scored { metrics: scored.metrics, token_mismatches: scored.token_mismatches, ..guessed };
+            }
             let Scored { metrics, drop, agreement, .. } = &scored;
             let title = scored.title(set.name());
             log::info(format_args!(
@@ -125,7 +139,7 @@ impl Step for Validate {
                 let checks = examination.checks()?;
                 let gold = &examination.gold;
                 let details = Details {
-                    drift: Drift::new(&gold.rows, &trained, &predictions),
+                    drift: Drift::new(&gold.rows, &trained, &compared),
                     row_counts: Evidence::spell_counts(&metrics::counts(&gold.rows, &predictions)),
                     sets,
                     checks,

@@ -47,6 +47,9 @@ pub struct Entry {
     pub rows_sha256: Digest,
     /// `test`, `validation` or `label names`.
     pub judged_on: String,
+    /// Whether it abstains at an accuracy. The baseline answers every row, so the two cannot be compared.
+    #[serde(skip)]
+    has_threshold: bool,
     /// Absent where no other version was judged on the same rows.
     pub rating: Option<f64>,
     /// Over the artifacts that differ from this one only in their seed.
@@ -79,7 +82,9 @@ impl Entry {
         let mut boards = Vec::new();
         for (number, group) in groups.iter().enumerate() {
             let rows = group[0].metrics.first.metrics.rows;
-            let trailing = group.iter().filter(|entry| entry.metrics.first.metrics.trails_baseline());
+            let trailing = group
+                .iter()
+                .filter(|entry| !entry.has_threshold && entry.metrics.first.metrics.trails_baseline());
             let names: Vec<String> =
                 trailing.map(|entry| format!("{}@{}", entry.name, &entry.digest.short()[..8])).collect();
             boards.push(Board {
@@ -229,6 +234,7 @@ impl Registry {
             channels,
             rows_sha256: evidence.rows_sha256.clone(),
             judged_on: evidence.judged_on.clone(),
+            has_threshold: evidence.abstention.is_some(),
             rating,
             seeds: None,
             metrics: evidence.metrics.clone(),

@@ -36,15 +36,27 @@ fn the_threshold_keeps_its_promise_from_rows_that_nothing_else_reads() {
     let project = project();
     let run =
         project.ok("phase all --set tasks.intent.gates={coverage={min=0.7},covered_accuracy={min=0.93}}");
-    let evidence = read_json(run.bundle("stage tiny.onnx-int8").join("evidence.json"));
-    let found = &evidence["abstention"];
-    assert_eq!((&found["accuracy"], &found["confidence"]), (&json!(0.95), &json!(0.9)));
-    assert!(number(&found["wrong"]) < 0.05 * number(&found["answered"]));
-    assert!(number(&evidence["metrics"]["coverage"]) < 0.9);
-    assert_eq!(
-        read_json(run.bundle("stage tiny.gguf-q8_0").join("manifest.json"))["abstain"],
-        found["score"]
-    );
+    let mut found = Value::Null;
+    for export in ["onnx-int8", "gguf-q8_0"] {
+        let bundle = run.bundle(&format!("stage tiny.{export}"));
+        let evidence = read_json(bundle.join("evidence.json"));
+        found = evidence["abstention"].clone();
+        assert_eq!((&found["accuracy"], &found["confidence"]), (&json!(0.95), &json!(0.9)));
+        assert!(number(&found["wrong"]) < 0.05 * number(&found["answered"]));
+        assert!(number(&evidence["metrics"]["coverage"]) < 0.9);
+        assert!(number(&evidence["metrics"]["drop"]).abs() < 0.02);
+        assert_eq!(read_json(bundle.join("manifest.json"))["abstain"], found["score"]);
+
+        // The count is that of this very file.
+        let kept = read_json(run.folder("prepare intent").join("threshold.json"));
+        let kept: Vec<Value> =
+            kept.as_array().unwrap().iter().map(|row| json!({"text": row["text"]})).collect();
+        let answers = project.feed(&format!("predict tiny.{export}"), &jsonl(&kept)).lines();
+        assert_eq!(
+            json!(answers.iter().filter(|answer| !answer["label"].is_null()).count()),
+            found["answered"]
+        );
+    }
 
     let prepared = run.folder("prepare intent");
     let texts = |rows: &Value| {
