@@ -64,6 +64,9 @@ fn jobs_survive_preemption_and_a_kill_and_stage_what_a_local_run_does() {
     wait_until(|| log().contains("epoch"));
     slurm(&["scontrol", "requeue", &requeued]);
     wait_until(|| slurm(&["squeue", "--noheader", "--format=%T", "--jobs", &requeued]).contains("PENDING"));
+    // slurmd fails a job that is launched in the second in which it was killed. Slurm's own delay, which is cut short
+    // here, prevents that.
+    std::thread::sleep(Duration::from_secs(2));
     slurm(&["scontrol", "update", &format!("JobId={requeued}"), "StartTime=now"]);
     let run = Run::from(child.wait_with_output().unwrap()).exits(0);
     assert!(!run.stderr.contains("submitted as"), "{}", run.stderr);
