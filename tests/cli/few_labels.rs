@@ -112,9 +112,8 @@ fn an_audit_finds_the_flipped_labels_and_writes_them_as_text() {
     project.edit_recipe("classify", "extract");
     all[1]["fields"]["item"] = "from".into();
     project.write("train.jsonl", jsonl(&all));
-    let found = project.run("audit intent -n 8").exits(0).lines();
-    let flipped = found.iter().find(|row| row["line"] == 2 && number(&row["doubt"]) > 0.4).unwrap();
-    assert_eq!(flipped["suggested"], rows(1..2)[0]["fields"]);
+    let first = project.run("audit intent -n 1").exits(0).lines().remove(0);
+    assert_eq!((&first["line"], &first["suggested"]), (&json!(2), &rows(1..2)[0]["fields"]));
 }
 
 #[test]

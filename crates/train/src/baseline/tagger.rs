@@ -10,6 +10,8 @@ use toolkit_runtime::text::offsets::value_offsets;
 use toolkit_runtime::text::words::{hash, words};
 
 const PASSES: usize = 8;
+/// By which the right tag must win in training: about half of what one update adds to its lead.
+const MARGIN: f32 = 16.0;
 /// That one feature has weights for. A feature of every word would otherwise make the time grow with words x fields.
 const MOST_TAGS: usize = 256;
 /// The tag of a word in no span. Field `n` has `2n + 1` where a span begins, and `2n + 2` within it.
@@ -118,7 +120,9 @@ impl Tagger {
             for (words, tags) in &tagged {
                 let mut previous = OUTSIDE;
                 for (word, tag) in words.iter().zip(tags) {
+                    scores[*tag] = -MARGIN;
                     let given = tagger.best_tag(word, previous, &mut scores);
+                    scores[*tag] = 0.0;
                     if given != *tag {
                         tagger.change(word, previous, *tag, 1.0, step);
                         tagger.change(word, previous, given, -1.0, step);
@@ -153,7 +157,7 @@ impl Tagger {
         vec![0.0; 2 * self.fields.len() + 1]
     }
 
-    /// `scores` are zero before and after. A span begins only with a tag that some feature has a weight for.
+    /// The weights are added to `scores`, which are then zeroed. A span begins only with a tag that some feature has a weight for.
     fn best_tag(&self, word: &Word, previous: usize, scores: &mut [f32]) -> usize {
         let lists: Vec<_> =
             word.features_after(previous).filter_map(|feature| self.weights.get(&feature)).collect();

@@ -2,6 +2,7 @@
 //! cross-validation takes the place of held-out rows. Fine-tuning then pulls each text towards its label's row of that
 //! head, and away from the others.
 
+mod learnt;
 pub mod names;
 mod spreading;
 mod study;
@@ -9,25 +10,21 @@ mod study;
 use std::collections::{HashMap, HashSet};
 
 use anyhow::Result;
-use ndarray::s;
 use toolkit_runtime::digest::Digest;
-use toolkit_runtime::kernels::Matrix;
 use toolkit_runtime::model::architecture::Architecture;
-use toolkit_runtime::model::trained::Model;
 use toolkit_runtime::model::weights::Weights;
-use toolkit_runtime::novelty::Novelty;
 use toolkit_runtime::row::{Answer, Line, Row};
-use toolkit_runtime::score::metrics::main_score;
 use toolkit_runtime::task::Task;
 
+pub use self::learnt::Learnt;
+use self::learnt::first_scale;
 use self::names::Descriptions;
 pub use self::study::Findings;
-use self::study::{CrossValidated, Material, lead};
+use self::study::Material;
 use crate::device::TrainDevice;
-use crate::finish::Calibration;
 use crate::frozen::embedding::{Embeddings, features};
 use crate::frozen::folds;
-use crate::frozen::logistic::{self, Labelled, softmax};
+use crate::frozen::logistic::{self, Labelled};
 use crate::options::TrainSettings;
 use crate::settings::encoder_rate;
 
@@ -36,9 +33,6 @@ const FEW_A_LABEL: usize = 25;
 const MOST_ROWS: usize = 2000;
 /// Of more, a sample is used: finding neighbours grows with the square.
 pub const MOST_UNLABELLED: usize = 20_000;
-/// How far from chance to certainty the head starts on its own rows. A head that is sure of them leaves fine-tuning
-/// nothing to do.
-const FIRST_CERTAINTY: f32 = 0.25;
 
 /// What a task has beside its labelled rows.
 #[derive(Default)]
@@ -59,16 +53,6 @@ pub struct FewShot {
     pub unlabelled: Vec<Row>,
     /// Once the rows have been studied.
     pub learnt: Option<Learnt>,
-}
-
-pub struct Learnt {
-    pub findings: Findings,
-    /// The training rows that are the user's own. They come first.
-    pub labelled: usize,
-    pub pseudo_labelled: usize,
-    pub head: Matrix,
-    folds: Vec<usize>,
-    cross_validated: Option<CrossValidated>,
 }
 
 impl FewShot {
@@ -133,25 +117,6 @@ impl FewShot {
     }
 }
 
-/// What to multiply the logits by, for [`FIRST_CERTAINTY`] on the `known` rows.
-fn first_scale(logits: &Matrix, known: &[Labelled]) -> f32 {
-    let chance = (logits.ncols() as f32).recip();
-    let wanted = chance + FIRST_CERTAINTY * (1.0 - chance);
-    let mut low = 0.0;
-    let mut high = 1.0;
-    for _ in 0..10 {
-        let middle = (low + high) / 2.0;
-        let probabilities = softmax(logits * middle);
-        let own: f32 = known.iter().map(|one| probabilities[(one.row, one.class)]).sum();
-        if own / (known.len() as f32) < wanted {
-            low = middle;
-        } else {
-            high = middle;
-        }
-    }
-    high
-}
-
 /// Fills in what the recipe leaves open, for this many rows of all kinds.
 pub fn settings(given: &TrainSettings, arch: &Architecture, rows: usize) -> TrainSettings {
     const STEPS: usize = 145;
@@ -167,38 +132,5 @@ pub fn settings(given: &TrainSettings, arch: &Architecture, rows: usize) -> Trai
         embedding_rate: given.embedding_rate.or(Some(0.0)),
         label_smoothing: given.label_smoothing.or(Some(0.0)),
         ..given.clone()
-    }
-}
-
-impl Learnt {
-    /// The temperature and the scale of novelty, from the cross-validated logits at the size of the final model's.
-    /// `rows` are all that were trained on. `None` where they were too few to be cross-validated.
-    pub fn calibrate(
-        &self,
-        task: &Task,
-        rows: &[Row],
-        model: &Model,
-        device: &TrainDevice,
-    ) -> Result<Option<Calibration>> {
-        const SAMPLE: usize = 200;
-        let Some(CrossValidated { logits, fitted_lead }) = &self.cross_validated else { return Ok(None) };
-        let arch = &model.architecture;
-        let labelled = &rows[..self.labelled];
-        let sample = labelled.iter().step_by(labelled.len().div_ceil(SAMPLE));
-        let texts: Vec<&str> = sample.map(|row| row.text.as_str()).collect();
-        let features = features(task, arch, device.load(arch, model.weights.clone()).as_ref(), &texts)?;
-        let scale = lead(&logistic::logits(&features, &model.weights[&arch.head()])) / fitted_lead.max(1e-6);
-        let logits = (0..labelled.len()).map(|row| (&logits.slice(s![row, ..]) * scale).to_vec()).collect();
-        let mut head = task.head.clone();
-        let predictions = head.calibrate_on_logits(labelled, logits);
-
-        let is_held_out = |row: usize| self.folds.get(row) == Some(&0);
-        let (held_out, others): (Vec<usize>, Vec<usize>) = (0..rows.len()).partition(|row| is_held_out(*row));
-        let select = |places: &[usize]| places.iter().map(|row| rows[*row].clone()).collect::<Vec<_>>();
-        let own: Vec<_> = held_out.iter().filter_map(|row| predictions.get(*row).cloned()).collect();
-        let mut novelty = Novelty::fit(&*head, &select(&others), &select(&held_out), &own);
-        novelty.add(&*head, &select(&held_out));
-        let score = main_score(labelled, &predictions);
-        Ok(Some(Calibration { head, score, novelty: Some(novelty), bias_shifts: Vec::new() }))
     }
 }
