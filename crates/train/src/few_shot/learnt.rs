@@ -18,15 +18,16 @@ use crate::frozen::logistic::{self, Labelled, best, softmax};
 /// nothing to do.
 const FIRST_CERTAINTY: f32 = 0.25;
 /// The rows that show how large the fine-tuned model's logits are.
-const SAMPLE: usize = 200;
+pub const SAMPLE: usize = 200;
 
 pub struct Learnt {
     pub findings: Findings,
     /// The training rows that are the user's own. They come first.
     pub labelled: usize,
-    /// These come last.
     pub pseudo_labelled: usize,
     pub head: Matrix,
+    /// Unlabelled texts that are kept from training, where others are trained on, to stand for new ones.
+    pub(super) unseen: Vec<Row>,
     pub(super) folds: Vec<usize>,
     pub(super) cross_validated: Option<CrossValidated>,
 }
@@ -81,10 +82,10 @@ impl Learnt {
             let predictions = head.calibrate_on_logits(labelled, scaled);
             (head, predictions)
         };
-        let scale = match self.findings.accuracy_with_unlabelled.filter(|_| self.pseudo_labelled > 0) {
-            // After so many texts, the model is about as sure of new ones as of those, and no more often right.
+        let scale = match self.findings.accuracy_with_unlabelled.filter(|_| !self.unseen.is_empty()) {
+            // The texts make the model surer of new ones than the cross-validated heads are.
             Some(accuracy) => {
-                let own = sample_logits(task, &rows[rows.len() - self.pseudo_labelled..], model, device)?;
+                let own = sample_logits(task, &self.unseen, model, device)?;
                 let (unscaled, _) = fit(1.0);
                 temperature_for(&own, accuracy as f32) / unscaled.temperature().unwrap_or(1.0) as f32
             }

@@ -17,7 +17,7 @@ use toolkit_runtime::row::{Answer, Line, Row};
 use toolkit_runtime::task::Task;
 
 pub use self::learnt::Learnt;
-use self::learnt::first_scale;
+use self::learnt::{SAMPLE, first_scale};
 use self::names::Descriptions;
 pub use self::study::Findings;
 use self::study::Material;
@@ -97,7 +97,14 @@ impl FewShot {
             names: (rows.len()..all.len()).filter_map(with_class).collect(),
             classes: labels.len(),
         };
-        let study = material.study();
+        let mut study = material.study();
+        let mut unseen = Vec::new();
+        if study.cross_validated.is_some() && !study.pseudo_labelled.is_empty() {
+            // A tenth at most.
+            let stride = self.unlabelled.len().div_ceil(SAMPLE).max(10);
+            unseen.extend(self.unlabelled.iter().step_by(stride).cloned());
+            study.pseudo_labelled.retain(|one| !(one.row - rows.len()).is_multiple_of(stride));
+        }
         let added = [study.names.as_slice(), &study.pseudo_labelled].concat();
         let known = [material.rows.as_slice(), &added].concat();
         let scale = first_scale(&logistic::logits(&embeddings.vectors, &study.weights), &known);
@@ -109,6 +116,7 @@ impl FewShot {
             labelled: rows.len(),
             pseudo_labelled: study.pseudo_labelled.len(),
             head: study.weights * (scale / embeddings.length),
+            unseen,
             folds: material.folds,
             cross_validated: study.cross_validated,
         });
