@@ -51,7 +51,7 @@ fn the_threshold_keeps_its_promise_from_rows_that_nothing_else_reads() {
         let kept = read_json(run.folder("prepare intent").join("threshold.json"));
         let kept: Vec<Value> =
             kept.as_array().unwrap().iter().map(|row| json!({"text": row["text"]})).collect();
-        let answers = project.feed(&format!("predict tiny.{export}"), &jsonl(&kept)).lines();
+        let answers = project.feed(&format!("predict tiny.{export}"), jsonl(&kept)).lines();
         assert_eq!(
             json!(answers.iter().filter(|answer| !answer["label"].is_null()).count()),
             found["answered"]
