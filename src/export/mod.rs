@@ -42,11 +42,13 @@ pub struct ExportOptions<'a> {
 pub fn model_file(export: Export) -> String {
     let file = match export {
         Export::OnnxInt8 => "onnx/model_quantized.onnx",
+        Export::OnnxInt4 => "onnx/model_q4.onnx",
         Export::OnnxF32 => "onnx/model.onnx",
         Export::GgufQ8 => "model-q8_0.gguf",
         Export::GgufF16 => "model-f16.gguf",
         Export::GgufBf16 => "model-bf16.gguf",
         Export::GgufQ4 => "model-q4_k_m.gguf",
+        Export::GgufQ4Zero => "model-q4_0.gguf",
         Export::Safetensors => Model::WEIGHTS,
     };
     file.into()
@@ -73,12 +75,17 @@ pub fn write(
             let precision = Precision::Int8 { reduce_range: options.reduce_range, overrides };
             onnx::write(model, precision, &path)?;
         }
+        Export::OnnxInt4 => {
+            let overrides = &scheme::four_bits(&model.architecture);
+            onnx::write(model, Precision::Int8 { reduce_range: true, overrides }, &path)?;
+        }
         Export::OnnxF32 => onnx::write(model, Precision::F32, &path)?,
         Export::Safetensors => atomic::copy(&trained.join(Model::WEIGHTS), &path)?,
         Export::GgufQ8 => return write_gguf(options, model, Storage::Q8, folder),
         Export::GgufF16 => return write_gguf(options, model, Storage::F16, folder),
         Export::GgufBf16 => return write_gguf(options, model, Storage::Bf16, folder),
         Export::GgufQ4 => return write_gguf(options, model, Storage::Q4K, folder),
+        Export::GgufQ4Zero => return write_gguf(options, model, Storage::Q4, folder),
     }
     Ok(None)
 }
@@ -88,6 +95,7 @@ pub fn fallbacks(arch: &Architecture, export: Export) -> BTreeMap<String, String
     match export {
         Export::GgufQ8 => gguf::fallbacks(arch, Storage::Q8),
         Export::GgufQ4 => gguf::fallbacks(arch, Storage::Q4K),
+        Export::GgufQ4Zero => gguf::fallbacks(arch, Storage::Q4),
         _ => BTreeMap::new(),
     }
 }

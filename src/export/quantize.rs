@@ -1,6 +1,6 @@
-//! Weights in fewer bits: int8 with a scale for each output channel or each block.
+//! Weights in fewer bits: int8 with a scale for each output channel or each block, and int4 in blocks.
 
-use ndarray::{Array1, Array2, Axis};
+use ndarray::{Array1, Array2, ArrayView1, Axis};
 use toolkit_runtime::kernels::Matrix;
 use toolkit_runtime::model::param::{Module, ParamId};
 
@@ -43,13 +43,49 @@ pub fn per_row(matrix: &Matrix, reduce_range: bool) -> Quantized {
 
 /// The scales as [rows, blocks], and the steps as [rows x blocks, 32]. A row's last block is filled up with zeros.
 pub fn per_block(matrix: &Matrix) -> Quantized {
+    per_row(&in_blocks(matrix), false)
+}
+
+/// As [`per_block`], with steps from -8 to 7.
+pub fn in_four_bits(matrix: &Matrix) -> Quantized {
+    let blocks = in_blocks(matrix);
+    let scales: Vec<f32> = blocks.outer_iter().map(four_bit_scale).collect();
+    let steps = Array2::from_shape_fn(blocks.dim(), |at| four_bit_step(blocks[at], scales[at.0]) as i8);
+    Quantized { scales, steps }
+}
+
+fn in_blocks(matrix: &Matrix) -> Matrix {
     let blocks = matrix.ncols().div_ceil(BLOCK);
-    let by_block = Matrix::from_shape_fn((matrix.nrows() * blocks, BLOCK), |(block, offset)| {
+    Matrix::from_shape_fn((matrix.nrows() * blocks, BLOCK), |(block, offset)| {
         let row = block / blocks;
         let column = block % blocks * BLOCK + offset;
         matrix.get((row, column)).copied().unwrap_or(0.0)
-    });
-    per_row(&by_block, false)
+    })
+}
+
+fn four_bit_step(value: f32, scale: f32) -> f32 {
+    if scale.is_normal() { (value / scale).round().clamp(-8.0, 7.0) } else { 0.0 }
+}
+
+/// The value of the largest magnitude goes near the step -8, which has no positive twin. With so few steps it pays to
+/// try several scales, and to keep the one with the least squared error.
+fn four_bit_scale(block: ArrayView1<f32>) -> f32 {
+    let extreme = block.iter().copied().max_by(|a, b| a.abs().total_cmp(&b.abs())).unwrap_or(0.0);
+    let error = |scale: f32| -> f32 {
+        block.iter().map(|value| (value - scale * four_bit_step(*value, scale)).powi(2)).sum()
+    };
+    let scales = (-4..=4).map(|quarters| extreme / (0.25 * quarters as f32 - 8.0));
+    let best = scales.map(|scale| (error(scale), scale)).min_by(|a, b| a.0.total_cmp(&b.0));
+    best.map_or(0.0, |(_, scale)| scale)
+}
+
+/// Two steps from -8 to 7 in one byte, each with 8 added.
+pub fn pack(low: i8, high: i8) -> u8 {
+    (low + 8).cast_unsigned() | (high + 8).cast_unsigned() << 4
+}
+
+pub fn unpack(byte: u8) -> [f32; 2] {
+    [byte & 0xf, byte >> 4].map(|step| f32::from(step) - 8.0)
 }
 
 /// The diagonal and the rest, where int8 leaves the first in float. A new head's dense layer starts as the
@@ -77,6 +113,19 @@ mod tests {
         assert_eq!(reduced.scales, [2.0 / 64.0, 0.0, 2.0]);
         assert_eq!(reduced.steps, array![[64_i8, -32, 1], [0, 0, 0], [-64, 2, 32]]);
         assert_eq!(per_row(&matrix, false).steps.row(0).to_vec(), [127, -64, 1]);
+    }
+
+    #[test]
+    fn four_bits_hold_sixteen_even_steps_exactly_and_lose_a_tenth_of_other_weights() {
+        let even = Matrix::from_shape_fn((1, BLOCK), |(_, column)| (8.0 - (column % 16) as f32) / 4.0);
+        assert_eq!(in_four_bits(&even).dequantize(), even);
+        assert_eq!(in_four_bits(&Matrix::zeros((1, 5))).dequantize(), Matrix::zeros((1, BLOCK)));
+        assert_eq!(pack(-8, 7), 0xf0);
+
+        let mut random = StdRng::seed_from_u64(0);
+        let weights = Matrix::from_shape_simple_fn((50, BLOCK), || random.random_range(-1.0..1.0));
+        let lost = (in_four_bits(&weights).dequantize() - &weights).pow2().sum() / weights.pow2().sum();
+        assert!(lost.sqrt() < 0.1, "{lost}");
     }
 
     #[test]

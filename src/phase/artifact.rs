@@ -6,6 +6,7 @@ use std::path::PathBuf;
 use anyhow::Result;
 use toolkit_runtime::choices::Export;
 use toolkit_runtime::engine::runtime::Runtime;
+use toolkit_runtime::manifest::Manifest;
 
 use crate::pipeline::{Context, Inputs, Phase, StepId};
 use crate::recipe::Artifact;
@@ -57,17 +58,23 @@ impl ArtifactName {
         context.path(&self.step(Phase::Export), BUNDLE)
     }
 
-    /// The runtime is fetched if need be. When only looking it is not, and may then have no version.
     pub fn runtime_version(&self, context: &Context) -> Result<Option<String>> {
-        let version = runtime::version(self.runtime, !context.read_only);
-        if context.read_only { Ok(version.ok()) } else { version.map(Some) }
+        version_of(self.runtime, context)
     }
 
     /// Adds what any measurement of the artifact depends on.
     pub fn measured(&self, context: &Context, inputs: Inputs) -> Result<Inputs> {
+        let needs_native = Manifest::read(&self.bundle(context))?.needs_native;
+        let runtime = if needs_native { Runtime::Native } else { self.runtime };
         Ok(inputs
             .with("the exported files", context.digest(&self.step(Phase::Export), BUNDLE))
-            .with(RUNTIME, self.runtime_version(context)?)
+            .with(RUNTIME, version_of(runtime, context)?)
             .with(HOST, &context.host))
     }
+}
+
+/// The runtime is fetched if need be. When only looking it is not, and may then have no version.
+fn version_of(runtime: Runtime, context: &Context) -> Result<Option<String>> {
+    let version = runtime::version(runtime, !context.read_only);
+    if context.read_only { Ok(version.ok()) } else { version.map(Some) }
 }

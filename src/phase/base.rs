@@ -147,7 +147,7 @@ impl Located {
                 folder.file_name().unwrap_or_default().to_string_lossy().into()
             }
         };
-        Ok(Origin { base, base_revision, layers: layers.into() })
+        Ok(Origin { base, base_revision, layers: layers.into(), width: None })
     }
 
     /// With a staged model's head. Such a model gets back the tokens that `rows` need.

@@ -124,13 +124,15 @@ impl Export {
             atomic::write(&bundle.join(Novelty::FILE), serde_json::to_vec(novelty)?)?;
         }
         let columns = self.columns(context)?;
+        let needs_native = self.name.export.is_gguf() && !model.architecture.family.runs_in_llama;
         let manifest = Manifest {
             format_version: Manifest::VERSION,
             name: self.name.to_string(),
             task: self.name.task.clone(),
             kind: columns.kind,
             export: self.name.export,
-            runtime: self.runtime,
+            runtime: if needs_native { Some(Runtime::Native) } else { self.runtime },
+            needs_native,
             reduce_range: self.reduce_range,
             repairs: overrides
                 .iter()

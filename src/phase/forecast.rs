@@ -73,7 +73,7 @@ fn measure(recipe: &Recipe, model: &str, context: &Context) -> Result<(f64, Stri
         told += "; the unlabelled texts come on top of that";
     }
     if recipe.models[model].searches() {
-        told += "; the search then trains several smaller models";
+        told += "; the search then trains smaller models, and says at its start how long those will take";
     }
     Ok((seconds, format!("on {}, {told}", device.name)))
 }

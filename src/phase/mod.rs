@@ -8,7 +8,6 @@ mod artifact;
 mod base;
 mod budget;
 mod calibrate;
-mod candidate;
 mod evaluate;
 mod export;
 mod forecast;

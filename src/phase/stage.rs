@@ -27,7 +27,7 @@ use crate::recipe::{Artifact, Gates, Lane, Metric, Recipe};
 use crate::registry::signature::{self, Signer};
 use crate::registry::{Bundle, Evidence, Registry, Selection, Version, card};
 
-const VERSION: u32 = 6;
+const VERSION: u32 = 7;
 const STAGED: &str = "staged.json";
 
 #[derive(Serialize)]

@@ -223,7 +223,7 @@ fn exports(table: &Section, model: &ModelSettings) -> Result<()> {
         let applies = settings.reduce_range.is_none() || *export == Export::OnnxInt8;
         section.require(applies, "reduce_range", "only onnx-int8 has this setting", "remove it")?;
         if let Some(runtime) = settings.runtime {
-            let help = "the native engine runs gguf-q8_0, gguf-f16, gguf-bf16 and safetensors";
+            let help = "the native engine runs gguf-q8_0, gguf-q4_0, gguf-f16, gguf-bf16 and safetensors";
             section.require(
                 runtime.runs(*export),
                 "runtime",

@@ -28,7 +28,7 @@ pub fn render(manifest: &Manifest, evidence: &Evidence) -> String {
     notes.extend(evidence.abstention.iter().map(|abstention| format!("abstaining: {abstention}")));
     format!(
         "# {name}\n\n\
-         Reads {max_length} tokens of a text at a time, and gives {answer} with a `{kind}` head. It is layers {layers:?}\n\
+         Reads {max_length} tokens of a text at a time, and gives {answer} with a `{kind}` head. It is {cut}\n\
          of {base} (revision `{revision}`), for the task `{task}`. The base's licence applies.\n\n\
          ## Measured\n\n\
          In {runtime} on {cpu} with {threads} threads. `evidence.json` holds every figure and gate.\n\n{scores}{notes}- {benchmark}\n\n\
@@ -36,7 +36,10 @@ pub fn render(manifest: &Manifest, evidence: &Evidence) -> String {
          ## {heading}\n\n{names}",
         max_length = head.lengths().max_length,
         kind = head.kind(),
-        layers = origin.layers,
+        cut = match origin.width {
+            Some(width) => format!("a BERT of width {width}, distilled from layers {:?}", origin.layers),
+            None => format!("layers {:?}", origin.layers),
+        },
         base = code(&origin.base),
         revision = origin.base_revision,
         task = manifest.task,
@@ -94,6 +97,12 @@ fn joining(manifest: &Manifest) -> String {
 
 fn stock_use(manifest: &Manifest) -> String {
     let file = &manifest.model_file;
+    if manifest.needs_native {
+        return format!(
+            "llama.cpp does not know this family, so `{file}` runs only in the toolkit and its packages. An ONNX export \
+             runs in a stock runtime."
+        );
+    }
     if let Some(separate) = &manifest.separate_head {
         return format!(
             "llama.cpp cannot apply this head itself. Run `llama-server -m {file} --embeddings --pooling none -ub {}`,\n\
@@ -111,7 +120,7 @@ fn stock_use(manifest: &Manifest) -> String {
         Runtime::Llama => format!("Or run `llama-server -m {file}`, and send the prompt to `/completion`."),
         Runtime::Onnx => {
             let mut text = format!("Or load `{file}` in ONNX Runtime, Optimum or transformers.js.");
-            if manifest.export == Export::OnnxInt8 {
+            if manifest.export != Export::OnnxF32 {
                 text += " Feed it one row at a time: in a batch, rows change each other's int8 scales.";
             }
             text
@@ -126,7 +135,7 @@ fn caveats(manifest: &Manifest, evidence: &Evidence) -> String {
     let generates = manifest.head.generates();
     if Runtime::of(manifest.export) != Runtime::Llama {
         notes.push(format!("In a batch, pad on the {}.", if generates { "left" } else { "right" }));
-    } else if !generates {
+    } else if !generates && !manifest.needs_native {
         notes.push(
             "A llama.cpp that ignores the `tokenizer.ggml.normalizer` keys, as b9222 does, lowercases all WordPiece text \
              and mishandles decomposed accents. Sending the ids that `tokenizer.json` gives is always safe."

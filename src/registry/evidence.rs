@@ -155,6 +155,17 @@ impl Evidence {
         Ok(format!("{{\n{}\n}}\n", lines.join(",\n")))
     }
 
+    /// A bound on the file and the card together. The task's rows are like `sample`, `judged` of them are scored, and
+    /// `groups` further sets and slices.
+    pub fn most_bytes(sample: &[Row], judged: usize, groups: usize, requests: usize) -> usize {
+        let names: HashSet<&str> =
+            sample.iter().flat_map(|row| row.answer.items()).map(|(name, _)| name).collect();
+        let spelled: usize = names.iter().map(|name| name.len()).sum();
+        let of_rows = if judged <= MAX_COUNTED_ROWS { judged * (KEY_LENGTH + "0/0/0 ".len()) } else { 0 };
+        let of_scores = 1000 + spelled + 100 * names.len();
+        30_000 + of_rows + (3 + groups) * of_scores + 80 * requests
+    }
+
     pub fn rows_digest(rows: &[Row]) -> Digest {
         Digest::of_json(
             &rows.iter().map(|row| (&row.text, row.answer.items_with_offsets())).collect::<Vec<_>>(),

@@ -42,12 +42,17 @@ fn logits(project: &Project, bundle: &Path, head: &str, runs: Value) -> Vec<f64>
 #[test]
 fn rule_4_every_export_of_every_family_and_head_gives_the_trained_logits() {
     let decoders = ["llama", "llama3", "mistral", "qwen2", "qwen3"].map(|family| (family, "generate"));
-    let labelling =
-        ["llama", "qwen3", "bert", "distilbert", "xlm-roberta", "modernbert"].map(|family| (family, "label"));
+    let labelling = ["llama", "qwen3", "bert", "distilbert", "xlm-roberta", "modernbert", "mpnet"]
+        .map(|family| (family, "label"));
     let tagging = ["qwen2", "mistral", "bert", "roberta", "modernbert"].map(|family| (family, "spans"));
     for (family, head) in [&decoders[..], &labelling, &tagging].concat() {
         let project = Project::on(family);
         with_every_export(&project);
+        let has = |export: &str| family != "mpnet" || export != "gguf-q4_k_m";
+        if !has("gguf-q4_k_m") {
+            project.run("phase all").exits(2).says("choose gguf-q4_0");
+            project.edit_recipe("\"gguf-q4_k_m\",", "");
+        }
         project.edit_recipe("classify", if head == "spans" { "extract" } else { "classify" });
         // The gap is a share of the largest logit, which is near zero for a new label head or for arbitrary ids.
         let epochs = if head == "label" { 5 } else { 1 };
@@ -60,7 +65,12 @@ fn rule_4_every_export_of_every_family_and_head_gives_the_trained_logits() {
         let manifest = |export: &str| read_json(bundle(export).join("manifest.json"));
         let temperature = |export: &str| manifest(export)["temperature"].as_f64().unwrap_or(1.0);
         let largest = trained.iter().fold(0.0, |most: f64, logit| most.max(logit.abs()));
-        for (export, tolerance) in EVERY_EXPORT.into_iter().zip([0.1, 1e-4, 0.05, 0.005, 0.02, 0.3, 1e-4]) {
+        for (export, tolerance) in
+            EVERY_EXPORT.into_iter().zip([0.1, 1e-4, 0.05, 0.005, 0.02, 0.3, 1e-4, 0.3, 0.3])
+        {
+            if !has(export) {
+                continue;
+            }
             let stepwise =
                 logits(&project, &bundle(export), head, json!([[1, 170, 80, 175], [90], [160, 33]]));
             assert_eq!(stepwise.len(), trained.len(), "{family}, {head}, {export}");

@@ -72,7 +72,7 @@ impl Checkpoint {
             "intermediate_size": self.inner(), "num_hidden_layers": 3, "num_attention_heads": 4, "max_position_embeddings": 256,
         });
         let own = match self.family {
-            "bert" | "roberta" | "xlm-roberta" => json!({}),
+            "bert" | "roberta" | "xlm-roberta" | "mpnet" => json!({}),
             "distilbert" => json!({"dim": 64, "hidden_dim": 128, "n_layers": 3, "n_heads": 4}),
             "modernbert" => {
                 json!({"local_attention": 4, "global_attn_every_n_layers": 2, "classifier_pooling": "mean"})
@@ -106,6 +106,7 @@ impl Checkpoint {
     fn layout(self, tokens: usize) -> Layout {
         match self.family {
             "bert" | "roberta" | "xlm-roberta" => self.bert_layout(tokens),
+            "mpnet" => self.mpnet_layout(tokens),
             "distilbert" => self.distilbert_layout(tokens),
             "modernbert" => self.modernbert_layout(tokens),
             _ => self.decoder_layout(tokens),
@@ -124,6 +125,22 @@ impl Checkpoint {
             ("output.LayerNorm+", vec![64]),
         ];
         Layout { outer: bert_embeddings(tokens), layer_prefix: "encoder.layer", layer }
+    }
+
+    fn mpnet_layout(self, tokens: usize) -> Layout {
+        let mut layout = self.bert_layout(tokens);
+        let names = [
+            "attention.attn.q+",
+            "attention.attn.k+",
+            "attention.attn.v+",
+            "attention.attn.o+",
+            "attention.LayerNorm+",
+        ];
+        for ((name, _), own) in layout.layer.iter_mut().zip(names) {
+            *name = own;
+        }
+        layout.outer.push(("encoder.relative_attention_bias", vec![32, 4]));
+        layout
     }
 
     fn distilbert_layout(self, tokens: usize) -> Layout {

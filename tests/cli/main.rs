@@ -30,6 +30,7 @@ mod released;
 mod rows;
 mod same_bytes;
 mod sbatch;
+mod search;
 mod serve;
 mod several_texts;
 mod shrinking;

@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use crate::project::{Project, jsonl, number, rows, with_several_labels, with_spans};
+use crate::project::{Project, jsonl, number, read_json, rows, with_several_labels, with_spans};
 
 const NATIVE: &str = "exports = ['gguf-q8_0', 'gguf-f16']\n\
     export = { gguf-q8_0.runtime = 'native', gguf-f16.runtime = 'native' }\n";
@@ -77,4 +77,37 @@ fn the_engine_is_part_of_a_version_and_answers_do_not_depend_on_threads() {
 fn an_export_that_the_native_engine_cannot_run_is_refused_in_the_recipe() {
     let run = Project::new().run("phase all --set models.tiny.export.onnx-int8.runtime=native");
     run.exits(2).says("cannot run onnx-int8").says("gguf-q8_0");
+}
+
+#[test]
+fn mpnets_gguf_is_judged_natively_unasked_and_its_card_says_that_it_must_be() {
+    let project = Project::on("mpnet");
+    project.ok("phase all --set models.tiny.layers=2");
+    let shown = project.ok("show tiny.gguf-q8_0").json();
+    assert!(shown["evidence"]["runtime"].as_str().unwrap().starts_with("native"));
+    assert!(number(&shown["metrics"]["accuracy"]) >= 0.9);
+    let card = std::fs::read_to_string(format!("{}/README.md", shown["path"].as_str().unwrap())).unwrap();
+    assert!(card.contains("runs only in the toolkit and its packages"), "{card}");
+    assert!(!card.contains("llama-server"), "{card}");
+}
+
+#[test]
+fn four_bit_exports_are_smaller_and_run_natively_and_can_be_trained_further() {
+    let project = Project::on("bert");
+    project.edit_recipe(
+        "\"gguf-q8_0\"]",
+        "'gguf-q8_0', 'onnx-int4', 'gguf-q4_0']\nexport.gguf-q4_0.runtime = 'native'",
+    );
+    project.ok("phase all");
+    let shown = |export: &str| project.ok(&format!("show tiny.{export}")).json();
+    for (small, large) in [("onnx-int4", "onnx-int8"), ("gguf-q4_0", "gguf-q8_0")] {
+        let size = |export| number(&shown(export)["calibration"]["size_MiB"]);
+        assert!(size(small) < size(large) - 0.02, "{small}");
+        assert!(number(&shown(small)["metrics"]["agreement"]) >= 0.96, "{small}");
+        let again = format!(
+            "phase evaluate --only again --set models.again={{task='intent',base='tiny.{small}',train.epochs=0}}"
+        );
+        let metrics = read_json(project.ok(&again).folder("evaluate again").join("metrics.json"));
+        assert!(number(&metrics["test"]["accuracy"]) >= 0.9, "{small}: {metrics}");
+    }
 }

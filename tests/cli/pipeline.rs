@@ -7,8 +7,17 @@ use serde_json::{Value, json};
 
 use crate::project::{Project, jsonl, number, read_json, rows, sha256, with_several_labels, with_spans};
 
-pub const EVERY_EXPORT: [&str; 7] =
-    ["onnx-int8", "onnx-f32", "gguf-q8_0", "gguf-f16", "gguf-bf16", "gguf-q4_k_m", "safetensors"];
+pub const EVERY_EXPORT: [&str; 9] = [
+    "onnx-int8",
+    "onnx-f32",
+    "gguf-q8_0",
+    "gguf-f16",
+    "gguf-bf16",
+    "gguf-q4_k_m",
+    "safetensors",
+    "onnx-int4",
+    "gguf-q4_0",
+];
 
 pub fn with_every_export(project: &Project) {
     project.edit_recipe(r#"["onnx-int8", "gguf-q8_0"]"#, &json!(EVERY_EXPORT).to_string());
@@ -19,7 +28,7 @@ fn a_classifier_is_staged_in_every_export_and_answers_as_its_evidence_says() {
     let project = Project::new();
     with_every_export(&project);
     let run = project.ok("phase all").says("on cpu");
-    assert_eq!(run.with_outcome("ran").len(), 3 + 4 * 7);
+    assert_eq!(run.with_outcome("ran").len(), 3 + 4 * EVERY_EXPORT.len());
     let log = fs::read_to_string(project.path("artifacts/toolkit.log")).unwrap();
     assert_eq!(log, run.stderr);
     for line in log.lines() {
@@ -27,7 +36,7 @@ fn a_classifier_is_staged_in_every_export_and_answers_as_its_evidence_says() {
     }
 
     let listed = project.ok("list").json();
-    assert_eq!(listed.as_array().unwrap().len(), 7);
+    assert_eq!(listed.as_array().unwrap().len(), EVERY_EXPORT.len());
     for entry in listed.as_array().unwrap() {
         assert_eq!(entry["status"], "staged");
         assert_predicts_as_its_metrics_say(&project, entry);

@@ -1,9 +1,9 @@
-//! Choosing layers, distillation, the search, int8 repair, and training only part of a model.
+//! Choosing layers, distillation, int8 repair, and training only part of a model.
 
 use safetensors::SafeTensors;
 use serde_json::json;
 
-use crate::project::{Project, jsonl, number, read_json, rows};
+use crate::project::{Project, number, read_json, rows};
 
 #[test]
 fn a_student_learns_unlabelled_texts_from_its_teacher() {
@@ -21,46 +21,6 @@ fn a_student_learns_unlabelled_texts_from_its_teacher() {
     assert!(number(&report["validation"]) >= 0.9, "{report}");
     let reseeded = project.ok("phase train --set models.tiny.train.seed=1");
     assert_eq!(reseeded.reason("train a-student"), "the teacher changed");
-}
-
-#[test]
-fn the_search_takes_the_smallest_that_passes_never_reads_the_test_set_and_keeps_its_candidates() {
-    for (family, smallest) in [("bert", "tiny~1l-quarter-v0"), ("llama", "tiny~1l-v0")] {
-        let project = Project::on(family);
-        project.edit_recipe("layers = [0, 2]", "layers = 'auto'\ntolerance = 0.1\nvocabulary_budget = 24");
-        let run = project.ok("phase all").says(&format!("the smallest that passes is {smallest}"));
-        let search = read_json(run.folder("train tiny").join("report.json"))["search"].take();
-        let shown = project.ok("show tiny.onnx-int8").json();
-        assert_eq!(search[0]["name"], "tiny~full");
-        assert!(number(&shown["calibration"]["size_MiB"]) < number(&search[0]["size_MiB"]));
-        assert_eq!(shown["evidence"]["layers"], json!([0]));
-        assert!(number(&shown["metrics"]["accuracy"]) >= 0.8);
-
-        project.write("test.jsonl", jsonl(&rows(400..430)));
-        assert!(project.ok("phase train").with_outcome("fresh").contains(&"train tiny".into()));
-        let run = project
-            .run("phase all --set tasks.intent.gates.size_MiB.max=0.01")
-            .exits(1)
-            .says(&format!("the nearest miss is {smallest}"));
-        assert!(!run.stderr.contains("epoch"), "{}", run.stderr);
-    }
-}
-
-#[test]
-fn a_search_freezes_no_more_layers_than_a_candidate_has() {
-    let project = Project::on("bert");
-    project.edit_recipe("layers = [0, 2]", "layers = 'auto'\ntolerance = 0.99\nvocabulary_budget = 0");
-    project.ok("phase train --set models.tiny.train={freeze=2,epochs=1}").says("passes is tiny~1l-quarter");
-}
-
-#[test]
-fn force_trains_a_searchs_candidates_again() {
-    let project = Project::on("bert");
-    project.edit_recipe("layers = [0, 2]", "layers = 'auto'\ntolerance = 0.99\nvocabulary_budget = 0");
-    for force in ["", " --force"] {
-        let run = project.ok(&format!("phase train --set models.tiny.train.epochs=1{force}"));
-        run.says("train tiny~full: epoch 1/1").says("train tiny~1l: epoch 1/1");
-    }
 }
 
 #[test]

@@ -48,6 +48,7 @@ CONFIGS: dict[str, dict[str, Any]] = {
     "distilbert": {"dim": 32, "hidden_dim": 64, "n_layers": 2, "n_heads": 4, "max_position_embeddings": 96},
     "roberta": ENCODER | {"type_vocab_size": 1},
     "xlm-roberta": ENCODER | {"type_vocab_size": 1},
+    "mpnet": ENCODER,
     "modernbert": ENCODER | {"local_attention": 8, "classifier_pooling": "mean"},
 }
 HEADS = {
@@ -132,6 +133,11 @@ def tokenizer_of(family: str) -> tuple[Tokenizer, dict[str, int]]:
         ids = {"pad_token_id": 0}
         tokenizer = word_piece(control)
         tokenizer.post_processor = processors.BertProcessing(("[SEP]", 3), ("[CLS]", 2))
+    elif family == "mpnet":
+        control = ["<s>", "<pad>", "</s>", "[UNK]"]
+        ids = {"bos_token_id": 0, "pad_token_id": 1, "eos_token_id": 2}
+        tokenizer = word_piece(control)
+        tokenizer.post_processor = processors.RobertaProcessing(("</s>", 2), ("<s>", 0))
     elif family in ["roberta", "xlm-roberta", "modernbert"]:
         control = ["<s>", "<pad>", "</s>", "<unk>"]
         ids = {"bos_token_id": 0, "pad_token_id": 1, "eos_token_id": 2}

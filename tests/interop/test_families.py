@@ -28,6 +28,7 @@ FAMILIES = {
     "roberta": ("roberta", "FacebookAI/roberta-base", ROBERTA),
     "xlm-roberta": ("xlm-roberta", "FacebookAI/xlm-roberta-base", ROBERTA),
     "modernbert": ("modernbert", "answerdotai/ModernBERT-base", SIZES | {"local_attention": 8}),
+    "mpnet": ("mpnet", "sentence-transformers/all-mpnet-base-v2", SIZES | {"max_position_embeddings": 514}),
 }
 HEADS = {
     "generate": ("AutoModelForCausalLM", []),
@@ -87,7 +88,7 @@ def test_ids_and_logits_match_transformers(tmp_path, name, head):
         logits, *encoded = map(json.loads, toolkit(tmp_path, "worker", bundle, rows=asked).splitlines())
         for text, found in zip(TEXTS, encoded, strict=True):
             assert found["ours"] == tokenizer(text)["input_ids"]
-            assert found["runtime"] == (found["ours"] if export == "gguf-f16" else None)
+            assert found["runtime"] == (found["ours"] if export == "gguf-f16" and name != "mpnet" else None)
         # A generator's vocabulary has gained the labels, and the bytes that it lacked.
         ours = torch.tensor(logits).reshape(len(expected), -1)[:, : expected.shape[1]]
         gap = (ours - expected).abs().max() / expected.abs().max()

@@ -61,6 +61,9 @@ pub enum Export {
     #[serde(rename = "onnx-int8")]
     #[strum(to_string = "onnx-int8")]
     OnnxInt8,
+    #[serde(rename = "onnx-int4")]
+    #[strum(to_string = "onnx-int4")]
+    OnnxInt4,
     #[serde(rename = "onnx-f32")]
     #[strum(to_string = "onnx-f32")]
     OnnxF32,
@@ -76,6 +79,9 @@ pub enum Export {
     #[serde(rename = "gguf-q4_k_m")]
     #[strum(to_string = "gguf-q4_k_m")]
     GgufQ4,
+    #[serde(rename = "gguf-q4_0")]
+    #[strum(to_string = "gguf-q4_0")]
+    GgufQ4Zero,
     #[serde(rename = "safetensors")]
     #[strum(to_string = "safetensors")]
     Safetensors,
@@ -83,11 +89,11 @@ pub enum Export {
 
 impl Export {
     pub fn is_gguf(self) -> bool {
-        matches!(self, Self::GgufQ8 | Self::GgufF16 | Self::GgufBf16 | Self::GgufQ4)
+        matches!(self, Self::GgufQ8 | Self::GgufF16 | Self::GgufBf16 | Self::GgufQ4 | Self::GgufQ4Zero)
     }
 
     pub fn is_onnx(self) -> bool {
-        matches!(self, Self::OnnxInt8 | Self::OnnxF32)
+        matches!(self, Self::OnnxInt8 | Self::OnnxInt4 | Self::OnnxF32)
     }
 }
 

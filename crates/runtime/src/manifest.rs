@@ -32,6 +32,9 @@ pub struct Manifest {
     /// What it was proven in, if not in its export's usual runtime.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub runtime: Option<Runtime>,
+    /// Whether the usual runtime of its export cannot load it.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub needs_native: bool,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub reduce_range: Option<bool>,
     /// The matrices whose quantization error was too large in plain int8, and the scheme that each got instead.
@@ -67,6 +70,9 @@ pub struct Origin {
     /// The hub's commit, or a digest of the folder's files.
     pub base_revision: String,
     pub layers: Vec<usize>,
+    /// Of a BERT that is narrower than the base, and was distilled from those layers.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub width: Option<usize>,
 }
 
 impl Origin {

@@ -90,3 +90,26 @@ fn any_text_can_be_a_templates_literal_and_no_text_is_cleaned_to_nothing() {
         assert_eq!(cleaning.apply(&text).trim().is_empty(), text.trim().is_empty(), "{text:?}");
     }
 }
+
+#[test]
+fn the_short_way_for_ascii_gives_the_ids_of_the_library() {
+    let file =
+        concat!(env!("CARGO_MANIFEST_DIR"), "/../../tests/fixtures/families/bert-label/tokenizer.json");
+    let long = "a".repeat(101);
+    let pieces = [
+        "Oslo", "lamp", "refunds", "[SEP]", "##", "don't", "4821", "_", "$", " ", "\t", "\r\n", "\u{b}",
+        &long,
+    ];
+    let mut random = StdRng::seed_from_u64(0);
+    for lowercase in [true, false] {
+        let mut vocab = Vocab::read(file.as_ref()).unwrap();
+        vocab.json["normalizer"]["lowercase"] = lowercase.into();
+        let tokenizer = Tokenizer::new(&vocab).unwrap();
+        for length in 0..600 {
+            let mut text: String = (0..length % 9).map(|_| *pieces.choose(&mut random).unwrap()).collect();
+            text.push(char::from(random.random_range(0..128_u8)));
+            let (ids, _) = tokenizer.encode_with_offsets(&text).unwrap();
+            assert_eq!(tokenizer.encode(&text).unwrap(), ids, "{text:?}");
+        }
+    }
+}

@@ -194,7 +194,7 @@ fn rows_of(tokens: &[Token], table: &Matrix) -> Matrix {
 }
 
 /// The first value of a parameter that the base lacks.
-fn initial(arch: &Architecture, param: ParamId) -> Matrix {
+pub(crate) fn initial(arch: &Architecture, param: ParamId) -> Matrix {
     let [rows, columns] = arch.shape(param);
     match param.kind {
         ParamKind::Weight if param.module == Module::Dense => Matrix::eye(rows),

@@ -1,22 +1,20 @@
 //! An epoch's batches. They follow from the seed and the epoch alone, so a resumed run sees the same ones.
 
 use std::borrow::Cow;
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashMap};
 
 use anyhow::Result;
 use rand::prelude::*;
 use rand::rngs::ChaCha8Rng;
 use rayon::prelude::*;
 use toolkit_runtime::example::Example;
-use toolkit_runtime::model::output::Reads;
-use toolkit_runtime::prediction::Prediction;
-use toolkit_runtime::row::{Line, Row};
+use toolkit_runtime::row::Row;
 use toolkit_runtime::task::Task;
 
 use crate::augment::Augmenter;
 use crate::options::ClassWeights;
 use crate::settings::Settings;
-use crate::teacher::{Teacher, nearby_text};
+use crate::teacher::{Answered, TeacherAnswers};
 use crate::training::Training;
 use crate::vocabulary::Fragments;
 
@@ -29,13 +27,13 @@ pub struct Batcher<'a> {
     rows: &'a [Row],
     settings: &'a Settings,
     fragments: Option<&'a Fragments>,
-    teacher: Option<&'a Teacher>,
-    /// For each column of the teacher's logits, the student's class.
+    teacher: Option<&'a TeacherAnswers>,
+    /// For each of the teacher's classes, the student's.
     student_classes: Vec<Option<u32>>,
-    /// The teacher's prediction for each of `rows`. Empty if it shares no class with the student.
-    predictions: Vec<Prediction>,
-    /// The unlabelled texts that the teacher answered.
-    pseudo_labelled: Vec<(Row, Prediction)>,
+    /// The teacher's answers to `rows`, by their text.
+    answered: HashMap<&'a str, &'a Answered>,
+    /// Those of the unlabelled texts that can be trained on.
+    pseudo_labelled: Vec<&'a Answered>,
 }
 
 /// One row of an epoch.
@@ -46,68 +44,50 @@ struct Sample<'a> {
     soft_target: Option<SoftTarget<'a>>,
 }
 
-/// A teacher's prediction, and its share of the target.
+/// A teacher's answer, and its share of the target.
 #[derive(Clone, Copy)]
 struct SoftTarget<'a> {
-    prediction: &'a Prediction,
+    answered: &'a Answered,
     share: f32,
 }
 
 impl<'a> Batcher<'a> {
-    pub fn new(training: &'a Training, rows: &'a [Row], teacher: Option<&'a Teacher>) -> Result<Self> {
+    pub fn new(training: &'a Training, rows: &'a [Row], teacher: Option<&'a TeacherAnswers>) -> Self {
         let Training { task, ref settings, fragments, .. } = *training;
-        let mut student_classes = Vec::new();
-        let mut predictions = Vec::new();
-        let mut pseudo_labelled = Vec::new();
-        if let Some(teacher) = teacher {
-            student_classes = teacher.classes_in(task);
-            if student_classes.iter().any(Option::is_some) {
-                let texts: Vec<&str> = rows.iter().map(|row| row.text.as_str()).collect();
-                predictions = teacher.predict(&texts)?;
-            }
-            pseudo_labelled = pseudo_label(teacher, task)?;
-        }
-        Ok(Self { task, rows, settings, fragments, teacher, student_classes, predictions, pseudo_labelled })
+        let student_classes = teacher.map(|teacher| teacher.classes_in(task)).unwrap_or_default();
+        let of_rows = teacher.iter().flat_map(|teacher| &teacher.rows);
+        let answered = of_rows.map(|answered| (answered.row.text.as_str(), answered)).collect();
+        let fits = |answered: &&Answered| {
+            (0..task.head.formats()).all(|prompt| task.examples(&answered.row, prompt).is_ok())
+        };
+        let pseudo_labelled = teacher.iter().flat_map(|teacher| &teacher.unlabelled).filter(fits).collect();
+        Self { task, rows, settings, fragments, teacher, student_classes, answered, pseudo_labelled }
     }
 
     pub fn unlabelled_used(&self) -> usize {
         self.pseudo_labelled.len()
     }
 
-    /// The teacher answers a new text near each of these rows in every epoch. A tagger has enough in the teacher's
-    /// probabilities for each word.
-    fn nearby(&self) -> &[Row] {
-        if self.teacher.is_some() && self.task.head.output().reads != Reads::EachToken {
-            self.rows
-        } else {
-            &[]
-        }
+    /// An epoch takes as many of the altered copies as there are rows, and the next goes on from there.
+    fn altered(&self, epoch: usize) -> impl Iterator<Item = &'a Answered> {
+        let all = self.teacher.map_or(&[][..], |teacher| &teacher.altered);
+        let count = all.len().min(self.rows.len());
+        (epoch * count..(epoch + 1) * count).map(move |number| &all[number % all.len()])
     }
 
     pub fn steps_per_epoch(&self) -> usize {
-        let rows = self.rows.len() + self.pseudo_labelled.len() + self.nearby().len();
+        let rows = self.rows.len() + self.pseudo_labelled.len() + self.altered(0).count();
         rows.div_ceil(self.settings.batch_size)
     }
 
     /// Each row stands once, and takes the prompt formats in turn from one epoch to the next.
     pub fn batches(&self, epoch: usize) -> Result<Vec<Vec<Example>>> {
         let mut random = self.stream(epoch as u64 + 1);
-        let texts: Vec<String> =
-            self.nearby().iter().map(|row| nearby_text(self.rows, row, &mut random)).collect();
-        let texts: Vec<&str> = texts.iter().map(String::as_str).collect();
-        let predictions = match self.teacher {
-            Some(teacher) => teacher.predict(&texts)?,
-            None => Vec::new(),
-        };
-
         let mut samples = self.labelled_samples(&mut random);
-        for (row, prediction) in &self.pseudo_labelled {
-            let soft_target = Some(SoftTarget { prediction, share: 1.0 });
-            samples.push(Sample { row: Cow::Borrowed(row), fallback: row, soft_target });
-        }
-        for ((text, prediction), fallback) in texts.iter().zip(&predictions).zip(self.rows) {
-            let row = as_row(text, prediction).map_or(Cow::Borrowed(fallback), Cow::Owned);
-            samples.push(Sample { row, fallback, soft_target: Some(SoftTarget { prediction, share: 1.0 }) });
+        let pseudo_labelled = self.pseudo_labelled.iter().map(|answered| (*answered, &answered.row));
+        for (answered, fallback) in pseudo_labelled.chain(self.altered(epoch).zip(self.rows)) {
+            let soft_target = Some(SoftTarget { answered, share: 1.0 });
+            samples.push(Sample { row: Cow::Borrowed(&answered.row), fallback, soft_target });
         }
 
         let prompts = self.prompts(samples.len(), epoch);
@@ -132,12 +112,12 @@ impl<'a> Batcher<'a> {
     fn labelled_samples(&self, random: &mut ChaCha8Rng) -> Vec<Sample<'_>> {
         let augmenter = Augmenter::new(self.task, self.rows);
         let mut samples = Vec::new();
-        for (number, row) in self.rows.iter().enumerate() {
+        for row in self.rows {
             if let Some(varied) = augmenter.vary(row, self.settings.swap_values, random) {
                 samples.push(Sample { row: Cow::Owned(varied), fallback: row, soft_target: None });
             } else {
                 let soft_target =
-                    self.predictions.get(number).map(|prediction| SoftTarget { prediction, share: 0.5 });
+                    self.answered.get(row.text.as_str()).map(|answered| SoftTarget { answered, share: 0.5 });
                 samples.push(Sample { row: Cow::Borrowed(row), fallback: row, soft_target });
             }
         }
@@ -169,7 +149,7 @@ impl<'a> Batcher<'a> {
             if let Some(teacher) = self.teacher
                 && let Some(soft) = sample.soft_target
             {
-                teacher.blend(example, soft.prediction, &self.student_classes, soft.share);
+                teacher.blend(example, soft.answered, &self.student_classes, soft.share);
             }
             // With several labels, the loss applies the weights.
             if !self.task.has_several_labels() {
@@ -210,23 +190,6 @@ impl<'a> Batcher<'a> {
         let classes = self.task.head.classes();
         classes.into_iter().filter_map(|(label, class)| Some((class, weight(label)? as f32))).collect()
     }
-}
-
-/// The teacher's unlabelled texts with its answers, where `student` can be trained on them.
-fn pseudo_label(teacher: &Teacher, student: &Task) -> Result<Vec<(Row, Prediction)>> {
-    let texts: Vec<&str> = teacher.unlabelled.iter().map(String::as_str).collect();
-    let mut labelled = Vec::new();
-    for (text, prediction) in texts.iter().zip(teacher.predict(&texts)?) {
-        let Some(row) = as_row(text, &prediction) else { continue };
-        if (0..student.head.formats()).all(|prompt| student.examples(&row, prompt).is_ok()) {
-            labelled.push((row, prediction));
-        }
-    }
-    Ok(labelled)
-}
-
-fn as_row(text: &str, prediction: &Prediction) -> Option<Row> {
-    Some(Row::new(Line::Number(0), text.into(), prediction.answer.clone()?))
 }
 
 fn weigh_classes(example: &mut Example, class_weights: &BTreeMap<u32, f32>) {

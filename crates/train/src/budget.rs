@@ -51,7 +51,7 @@ impl Forecast {
         rows: Rows,
         device: &TrainDevice,
     ) -> Result<Self> {
-        let architecture = start.architecture(layers);
+        let architecture = start.architecture(layers)?;
         let settings = start.settings(&architecture);
         let sample: Vec<_> =
             start.rows.iter().step_by(start.rows.len().div_ceil(SAMPLE_ROWS).max(1)).collect();
@@ -117,6 +117,12 @@ impl Forecast {
     pub fn closing_seconds(&self, plan: &Plan) -> f64 {
         let (_, validation) = self.costs(plan);
         2.0 * validation
+    }
+
+    /// For the whole model to answer this many rows.
+    pub fn answering_seconds(&self, rows: usize) -> f64 {
+        let (_, validation) = self.costs(&self.whole());
+        validation * rows as f64 / self.rows.validation.max(1) as f64
     }
 
     pub fn seconds(&self, plan: &Plan) -> f64 {

@@ -15,7 +15,7 @@ use crate::device::{Diverged, OutOfMemory, StepLimits, classify};
 use crate::epochs::{Course, Epochs};
 use crate::learner::keep_freed_memory;
 use crate::options::Precision;
-use crate::teacher::Teacher;
+use crate::teacher::TeacherAnswers;
 use crate::training::Training;
 
 /// The most validation rows that a trial is judged on.
@@ -30,13 +30,13 @@ pub struct Trained {
 
 impl Training<'_> {
     /// Gives the best epoch's weights, or the last's. `checkpoint` is written as training goes, and resumed from if it is there.
-    pub fn run(self, teacher: Option<Teacher>, checkpoint: &Path) -> Result<Trained> {
+    pub fn run(self, teacher: Option<TeacherAnswers>, checkpoint: &Path) -> Result<Trained> {
         let epochs = self.settings.epochs;
         let joins = !self.spare.is_empty() && epochs > 1;
         let all_rows = if joins { [self.train, self.spare].concat() } else { Vec::new() };
-        let mut course = Course { held_out: Batcher::new(&self, self.train, teacher.as_ref())?, all: None };
+        let mut course = Course { held_out: Batcher::new(&self, self.train, teacher.as_ref()), all: None };
         if joins {
-            course.all = Some((Batcher::new(&self, &all_rows, teacher.as_ref())?, epochs / 2));
+            course.all = Some((Batcher::new(&self, &all_rows, teacher.as_ref()), epochs / 2));
         }
         let batcher = &course.held_out;
         let attempt = |limits: StepLimits| {
@@ -53,7 +53,7 @@ impl Training<'_> {
 
     /// The loss on some validation rows after a sixteenth of the steps, by which cuts of a base are compared.
     pub fn trial(&self) -> Result<f32> {
-        let batcher = Batcher::new(self, self.train, None)?;
+        let batcher = Batcher::new(self, self.train, None);
         let batches = batcher.batches(0)?;
         let steps = (batcher.steps_per_epoch() * self.settings.epochs / 16).clamp(10, 100);
         let rows = self.validation.iter().step_by(self.validation.len().div_ceil(TRIAL_ROWS));

@@ -9,6 +9,8 @@ use toolkit_runtime::choices::PromptChoice;
 use toolkit_runtime::head::HeadKind;
 use toolkit_runtime::head::interface::Reading;
 
+use crate::student::shape::Shape;
+
 /// The keys of a model's table that decide what is trained. What is absent follows from the base.
 #[derive(Clone, Default, Serialize)]
 pub struct ModelOptions {
@@ -25,8 +27,10 @@ pub struct ModelOptions {
     pub languages: Option<Vec<String>>,
     #[serde(flatten)]
     pub reading: Reading,
-    /// Whether half of the base's MLP neurons are pruned.
-    pub halved: bool,
+    /// In a search, the size that the vocabulary is cut to, even if the rows' rarest tokens have to go.
+    pub most_tokens: Option<usize>,
+    /// In a search, what the base is made into.
+    pub student: Option<Shape>,
     pub train: TrainSettings,
 }
 

@@ -31,7 +31,8 @@ pub fn layers(base: &Base, texts: &[Vec<u32>], device: &TrainDevice) -> Result<V
     let arch = base.cut(&every, &base.architecture.output);
     let load = |layer: Option<usize>| -> Result<Box<dyn Inference>> {
         let mut params = arch.params();
-        params.retain(|param| param.layer == layer && param.module < Module::FinalNorm);
+        params.retain(|param| param.layer == layer || param.module == Module::DistanceBias);
+        params.retain(|param| param.module < Module::FinalNorm);
         Ok(device.load(&arch, base.weights(&arch, &every, params)?))
     };
     let longest = LONGEST.min(arch.positions / 2);
@@ -57,6 +58,7 @@ fn copying(arch: &Architecture, layer: usize, layout: &Layout, qkv: &Matrix) -> 
     let attention = Attention {
         heads: arch.heads(layer),
         rotary: arch.layers[layer].rope_theta.map(rotary),
+        bias: None,
         queries: layout.all.clone(),
     };
     let mut by_head = vec![0.0; arch.num_attention_heads];

@@ -1,14 +1,18 @@
 //! Gives a trained model back tokens that trimming took out, with their rows from the pretrained base.
 
-use std::collections::{BTreeSet, HashSet};
+use std::collections::{BTreeSet, HashMap, HashSet};
 
 use anyhow::Result;
 use ndarray::Axis;
+use toolkit_runtime::kernels::Matrix;
+use toolkit_runtime::kernels::linear::linear;
+use toolkit_runtime::model::param::Module;
 use toolkit_runtime::model::trained::Model;
 use toolkit_runtime::text::tokenizer::Tokenizer;
-use toolkit_runtime::text::vocab::Token;
+use toolkit_runtime::text::vocab::{Token, Vocab};
 
 use crate::base::Base;
+use crate::least_squares::{Affine, ridge};
 
 /// More than any head reads of a text at once.
 const MOST_TOKENS: usize = 8192;
@@ -37,7 +41,11 @@ pub fn restore_tokens(model: &mut Model, pretrained: &Base, texts: &[&str]) -> R
         return Ok(0);
     }
     for (param, table) in model.weights.iter_mut().filter(|(param, _)| model.architecture.is_table(**param)) {
-        table.append(Axis(0), pretrained.table(*param, &missing)?.view())?;
+        let mut rows = pretrained.table(*param, &missing)?;
+        if rows.ncols() != table.ncols() {
+            rows = narrowed(&rows, table, &model.vocab, pretrained)?;
+        }
+        table.append(Axis(0), rows.view())?;
     }
     let count = missing.len();
     for token in missing {
@@ -48,4 +56,15 @@ pub fn restore_tokens(model: &mut Model, pretrained: &Base, texts: &[&str]) -> R
     model.vocab.merges =
         pretrained.vocab.merges.iter().filter(|merge| merges.contains(merge)).cloned().collect();
     Ok(count)
+}
+
+/// Pretrained `rows` for a narrow student's `table`, by the map that best gives the rows that it has.
+fn narrowed(rows: &Matrix, table: &Matrix, vocab: &Vocab, pretrained: &Base) -> Result<Matrix> {
+    let by_text: HashMap<&str, &Token> =
+        pretrained.vocab.tokens.iter().map(|token| (token.text.as_str(), token)).collect();
+    let shared = |(id, token): (usize, &Token)| Some((id, (*by_text.get(token.text.as_str())?).clone()));
+    let (ids, tokens): (Vec<usize>, Vec<Token>) = vocab.tokens.iter().enumerate().filter_map(shared).unzip();
+    let wide = pretrained.table(Module::Embedding.param(), &tokens)?;
+    let Affine { weight, bias } = ridge(&wide, &table.select(Axis(0), &ids));
+    Ok(linear(rows.view(), weight.view(), Some(bias.view())))
 }

@@ -18,6 +18,9 @@ use crate::objective::Objective;
 use crate::options::{ClassWeights, TrainSettings};
 use crate::schedule::Schedule;
 
+/// On this many rows a sentence encoder takes its whole learning rate, and has learnt its labels after two epochs.
+const MANY_ROWS: usize = 6000;
+
 #[derive(Clone, Serialize)]
 pub struct Settings {
     pub epochs: usize,
@@ -55,7 +58,11 @@ impl Settings {
         let picks_one_label = arch.output.reads == Reads::Pooled && arch.output.loss == Loss::Softmax;
         let batch_size = given.batch_size.unwrap_or_else(|| default_batch_size(arch, rows));
         let steps_per_epoch = rows.div_ceil(batch_size).max(1);
-        let usual_epochs = default_steps(arch, schema, tokens).div_ceil(steps_per_epoch).clamp(3, 20);
+        let usual_epochs = if picks_one_label && is_sentence_encoder(arch) && rows >= MANY_ROWS {
+            2
+        } else {
+            default_steps(arch, schema, tokens).div_ceil(steps_per_epoch).clamp(3, 20)
+        };
         let epochs = given.epochs.unwrap_or(usual_epochs);
         let learning_rate = default_learning_rate(given, arch, schema, batch_size, rows);
         Self {
@@ -89,6 +96,8 @@ impl Settings {
             // One vector has to set every twin token apart from its word.
             ParamKind::Opening => 5.0,
             ParamKind::LoraDown | ParamKind::LoraUp => 1.0,
+            // Its 32 numbers a head say what is near and far, which no task changes.
+            ParamKind::Weight if param.module == Module::DistanceBias => 0.0,
             ParamKind::Weight | ParamKind::Bias => {
                 if arch.is_table(param) {
                     return self.embedding_rate;
@@ -137,6 +146,10 @@ impl Settings {
     }
 }
 
+fn is_sentence_encoder(arch: &Architecture) -> bool {
+    arch.output.reads == Reads::Pooled && arch.pooling == Pooling::Mean
+}
+
 fn generates_fields(arch: &Architecture, schema: &Schema) -> bool {
     arch.output.generates() && matches!(schema, Schema::Fields { .. })
 }
@@ -180,8 +193,8 @@ fn default_learning_rate(
     };
     let for_lora = if given.lora.is_some() { 5.0 } else { 1.0 };
     // A sentence encoder groups texts well from the start. Large steps on few rows undo that, and learn their noise.
-    let is_sentence_encoder = arch.output.reads == Reads::Pooled && arch.pooling == Pooling::Mean;
-    let for_rows = if is_sentence_encoder { (rows as f64 / 6000.0).clamp(0.2, 1.0) } else { 1.0 };
+    let for_rows =
+        if is_sentence_encoder(arch) { (rows as f64 / MANY_ROWS as f64).clamp(0.2, 1.0) } else { 1.0 };
     let rate = (for_model * (batch_size as f64 / 32.0).sqrt() * for_lora * for_rows).min(1e-3);
     (rate * 1e6).round().max(1.0) / 1e6
 }
@@ -227,7 +240,10 @@ mod tests {
         let schema = Schema::Label { labels: labels() };
         let epochs =
             |rows, tokens| Settings::new(&TrainSettings::default(), &arch, &schema, rows, tokens).epochs;
-        assert_eq!([epochs(1500, 12), epochs(15_000, 12), epochs(1500, 250)], [15, 3, 3]);
+        assert_eq!(
+            [epochs(1500, 12), epochs(5000, 12), epochs(15_000, 12), epochs(1500, 250)],
+            [15, 5, 2, 3]
+        );
     }
 
     #[test]

@@ -106,7 +106,7 @@ fn step_seconds(learner: &mut dyn Learner, batch: &[Example]) -> Result<f64> {
     Ok(seconds[REPEATS / 2])
 }
 
-fn random_weights(arch: &Architecture) -> Weights {
+pub fn random_weights(arch: &Architecture) -> Weights {
     let mut random = ChaCha8Rng::seed_from_u64(0);
     let mut weights = Weights::new();
     for param in arch.params() {

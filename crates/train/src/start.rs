@@ -11,6 +11,7 @@ use toolkit_runtime::head::interface::HeadOptions;
 use toolkit_runtime::model::architecture::{Architecture, Pooling};
 use toolkit_runtime::model::output::{Output, Reads};
 use toolkit_runtime::model::param::{Module, ParamKind};
+use toolkit_runtime::model::trained::Model;
 use toolkit_runtime::model::weights::Weights;
 use toolkit_runtime::row::{Row, SetAside};
 use toolkit_runtime::schema::Schema;
@@ -23,15 +24,18 @@ use toolkit_store::log;
 use crate::base::Base;
 use crate::device::TrainDevice;
 use crate::few_shot::{self, FewShot, Hints};
-use crate::options::{ClassWeights, ModelOptions, Vocabulary, bad_setting};
+use crate::options::{ClassWeights, ModelOptions, PoolingChoice, Vocabulary, bad_setting};
 use crate::plan::Plan;
 use crate::prune::prune_mlps;
 use crate::settings::Settings;
+use crate::speed::{Size, random_weights};
+use crate::student::settings::FullTraining;
+use crate::student::{self, narrow};
 use crate::training::{Clock, Training};
 use crate::vocabulary::{Fragments, Trimming};
-use crate::{pretrained_head, prototypes};
+use crate::{pretrained_head, prototypes, teacher};
 
-/// About how many tokens of the training rows decide which neurons are pruned, and show how long the rows are.
+/// About how many tokens of the training rows decide what a student keeps, and show how long the rows are.
 const SAMPLE_TOKENS: usize = 8192;
 
 pub struct Start {
@@ -114,7 +118,8 @@ impl Start {
         let mut fragments = None;
         let trims = options.vocabulary.map_or(needs_examples, |chosen| chosen == Vocabulary::Trim);
         // A staged model keeps the tokens that it has learnt.
-        if trims && (!base.is_staged() || options.vocabulary_budget.is_some()) {
+        let is_limited = options.vocabulary_budget.is_some() || options.most_tokens.is_some();
+        if trims && (!base.is_staged() || is_limited) {
             if !output.generates() {
                 head.fit_lengths(&Tokenizer::new(&base.vocab)?, &rows, base.architecture.positions)?;
             }
@@ -173,25 +178,57 @@ impl Start {
         rows
     }
 
-    /// The base's, cut to `layers`.
-    pub fn architecture(&self, layers: &[usize]) -> Architecture {
-        let mut architecture = self.base.cut(layers, &self.output);
-        if self.options.halved {
-            // Quantized blocks hold 32 values of a row.
-            let half = (architecture.intermediate_size / 2).next_multiple_of(32);
-            architecture.intermediate_size = architecture.intermediate_size.min(half);
+    /// The base's, cut to `layers`, and in a student's shape.
+    pub fn architecture(&self, layers: &[usize]) -> Result<Architecture> {
+        let cut = self.base.cut(layers, &self.output);
+        let Some(shape) = self.options.student else { return Ok(cut) };
+        let may_pool_mean =
+            !self.options.for_transformers && self.options.pooling != Some(PoolingChoice::First);
+        shape.architecture(cut, self.task.head.lengths().context, may_pool_mean)
+    }
+
+    /// With random weights, which show its size and speed as well as any.
+    pub fn untrained(&self, layers: &[usize]) -> Result<Model> {
+        let architecture = self.architecture(layers)?;
+        Ok(Model { weights: random_weights(&architecture), architecture, vocab: self.base.vocab.clone() })
+    }
+
+    /// The base with every layer, and with this head and vocabulary.
+    fn whole(&self) -> (Vec<usize>, Architecture) {
+        let layers: Vec<usize> = (0..self.base.architecture.layers.len()).collect();
+        let architecture = self.base.cut(&layers, &self.output);
+        (layers, architecture)
+    }
+
+    fn mean_tokens(&self) -> usize {
+        let sample = self.sample();
+        (sample.iter().map(Vec::len).sum::<usize>() / sample.len().max(1)).max(1)
+    }
+
+    /// How many altered copies of the rows a teacher answers. A tagger has enough in its probabilities for each word.
+    pub fn altered_count(&self) -> usize {
+        if self.output.reads == Reads::EachToken {
+            return 0;
         }
-        architecture
+        teacher::altered_count(self.rows.len(), self.mean_tokens())
     }
 
     pub fn settings(&self, architecture: &Architecture) -> Settings {
-        let sample = self.sample();
-        let tokens = sample.iter().map(Vec::len).sum::<usize>() / sample.len().max(1);
+        let tokens = self.mean_tokens();
+        let rows = self.rows.len();
+        let schema = self.task.head.schema();
         let mut given = self.options.train.clone();
         if self.few_shot.is_some() {
-            given = few_shot::settings(&given, architecture, self.rows.len());
+            given = few_shot::settings(&given, architecture, rows);
         }
-        Settings::new(&given, architecture, self.task.head.schema(), self.rows.len(), tokens)
+        if self.options.student.is_some() {
+            let (_, whole) = self.whole();
+            let targets = if self.output.reads == Reads::EachToken { tokens } else { 1 };
+            let settings = Settings::new(&given, &whole, schema, rows, tokens);
+            let full = FullTraining { architecture: &whole, settings, rows, size: Size { tokens, targets } };
+            given = student::settings::settings(&given, architecture, &full);
+        }
+        Settings::new(&given, architecture, schema, rows, tokens)
     }
 
     /// Fails if the base lacks a tensor of these layers, or holds a damaged one.
@@ -208,10 +245,10 @@ impl Start {
         layers: &[usize],
         validation: &'a [Row],
         device: &'a TrainDevice,
-    ) -> Training<'a> {
-        let architecture = self.architecture(layers);
+    ) -> Result<Training<'a>> {
+        let architecture = self.architecture(layers)?;
         let layers = layers.to_vec();
-        Training {
+        Ok(Training {
             name,
             task: &self.task,
             train: &self.rows,
@@ -225,11 +262,18 @@ impl Start {
             opened: self.opened.clone(),
             fragments: self.fragments.as_ref(),
             start: Box::new(move |arch| self.weights(arch, &layers, device)),
-        }
+        })
     }
 
     fn weights(&self, arch: &Architecture, layers: &[usize], device: &TrainDevice) -> Result<Weights> {
         let base = &self.base.architecture;
+        if arch.hidden_size < base.hidden_size {
+            let (every, whole) = self.whole();
+            let parent = (&whole, self.base.weights(&whole, &every, whole.params())?);
+            let weights =
+                narrow::first_weights(parent, arch, layers, &self.sample(), self.options.train.seed)?;
+            return prototypes::fill_head(&self.task, &self.rows, arch, weights, device);
+        }
         let unpruned = self.base.cut(layers, &self.output);
         let mut weights = self.base.weights(&unpruned, layers, unpruned.params())?;
         if arch.intermediate_size < unpruned.intermediate_size {

@@ -1,5 +1,6 @@
 //! Trims a base's vocabulary to a task, and prepares for the fragments that unseen words then break into.
 
+use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 use anyhow::Result;
@@ -62,7 +63,8 @@ impl Trimming<'_> {
     pub fn apply(&self, base: &mut Base) -> Result<Option<Fragments>> {
         let tokenizer = Tokenizer::new(&base.vocab)?;
         let counts = self.row_counts(&tokenizer)?;
-        let used: BTreeSet<u32> = counts.keys().copied().chain(self.head.own_tokens(&tokenizer)?).collect();
+        let own = self.head.own_tokens(&tokenizer)?;
+        let mut used: BTreeSet<u32> = counts.keys().chain(&own).copied().collect();
         let named = self.options.languages.as_deref().unwrap_or_default();
         let is_multilingual = base.vocab.tokens.len() > MOST_MONOLINGUAL;
         let ranked = if self.reads_weights && (is_multilingual || !named.is_empty()) {
@@ -76,7 +78,15 @@ impl Trimming<'_> {
         };
         let frequent: HashMap<String, usize> =
             counts.iter().map(|(id, count)| (base.vocab.tokens[*id as usize].text.clone(), *count)).collect();
-        let reached = base.vocab.trim_to(used, &ranked, self.budget(is_multilingual, named.len()));
+        let mut budget = self.budget(is_multilingual, named.len());
+        if let Some(most) = self.options.most_tokens {
+            let mut by_count: Vec<u32> = counts.keys().copied().collect();
+            by_count.sort_by_key(|id| Reverse(counts[id]));
+            let room;
+            (used, room) = commonest_within(most, &base.vocab, &own, &by_count);
+            budget = budget.min(room);
+        }
+        let reached = base.vocab.trim_to(used, &ranked, budget);
         if self.head.generates() || !self.options.trains() {
             return Ok(None);
         }
@@ -116,6 +126,22 @@ impl Trimming<'_> {
         let for_one = if is_multilingual { 2 * usual } else { usual };
         for_one + usual * languages.saturating_sub(1)
     }
+}
+
+/// The head's `own` tokens, and as many of the first in `by_count` as leave the trimmed vocabulary within `most` tokens.
+/// With them comes the room that is left once all of those are kept.
+fn commonest_within(most: usize, vocab: &Vocab, own: &[u32], by_count: &[u32]) -> (BTreeSet<u32>, usize) {
+    let first = |count: usize| own.iter().chain(&by_count[..count]).copied();
+    let size = |count: usize| {
+        let mut trimmed = vocab.clone();
+        trimmed.trim_to(first(count), &[], 0);
+        trimmed.tokens.len()
+    };
+    if let Some(room) = most.checked_sub(size(by_count.len())) {
+        return (first(by_count.len()).collect(), room);
+    }
+    let counts: Vec<usize> = (1..by_count.len()).collect();
+    (first(counts.partition_point(|count| size(*count) <= most)).collect(), 0)
 }
 
 /// The id in `whole` of each token of `part`.

@@ -147,6 +147,7 @@ fn rule_7_every_family_has_the_cpus_gradients_on_the_gpu() {
         ("distilbert", Output::pooled(names(), Loss::Softmax)),
         ("roberta", Output::each_token(names())),
         ("modernbert", Output::pooled(names(), Loss::Softmax)),
+        ("mpnet", Output::each_token(names())),
     ];
     for (family, output) in cases {
         let setup = setup(architecture(family, output, Value::Null));

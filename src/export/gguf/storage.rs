@@ -4,7 +4,7 @@ use anyhow::Result;
 use half::{bf16, f16};
 use toolkit_runtime::kernels::Matrix;
 
-use crate::export::quantize::{BLOCK, symmetric};
+use crate::export::quantize::{BLOCK, Quantized, in_four_bits, pack, symmetric};
 
 /// The values are ggml's type numbers.
 #[derive(Clone, Copy, PartialEq, strum::Display)]
@@ -12,6 +12,8 @@ use crate::export::quantize::{BLOCK, symmetric};
 pub enum Storage {
     F32 = 0,
     F16 = 1,
+    #[strum(to_string = "q4_0")]
+    Q4 = 2,
     #[strum(to_string = "q5_0")]
     Q5 = 6,
     #[strum(to_string = "q8_0")]
@@ -29,6 +31,7 @@ impl Storage {
         match self {
             Self::F32 => 0,
             Self::F16 => 1,
+            Self::Q4 => 2,
             Self::Q8 => 7,
             Self::Q5 => 8,
             Self::Q4K => 15,
@@ -40,7 +43,9 @@ impl Storage {
     /// Blocks cannot span rows, so a width that they do not divide takes the type that llama.cpp falls back on.
     pub fn fitted_to(self, width: usize) -> Self {
         match self {
-            Self::Q4K | Self::Q6K | Self::Q5 | Self::Q8 if !width.is_multiple_of(BLOCK) => Self::F16,
+            Self::Q4K | Self::Q6K | Self::Q4 | Self::Q5 | Self::Q8 if !width.is_multiple_of(BLOCK) => {
+                Self::F16
+            }
             Self::Q4K if !width.is_multiple_of(256) => Self::Q5,
             Self::Q6K if !width.is_multiple_of(256) => Self::Q8,
             fitting => fitting,
@@ -60,6 +65,7 @@ impl Storage {
             Self::F16 => values.iter().flat_map(|value| f16::from_f32(*value).to_le_bytes()).collect(),
             Self::Bf16 => values.iter().flat_map(|value| bf16::from_f32(*value).to_le_bytes()).collect(),
             Self::Q8 => q8_0(&values),
+            Self::Q4 => q4_0(matrix),
             Self::Q5 | Self::Q4K | Self::Q6K => quantize_with_ggml(self, &values, matrix.dim())?,
         };
         Ok(bytes)
@@ -73,6 +79,17 @@ fn q8_0(values: &[f32]) -> Vec<u8> {
         let (scale, steps) = symmetric(block.iter().copied(), 127.0);
         bytes.extend(f16::from_f32(scale).to_le_bytes());
         bytes.extend(steps.map(i8::cast_unsigned));
+    }
+    bytes
+}
+
+/// ggml's q4_0: for each block, an f16 scale and 16 bytes, each with a step from either half of the block.
+fn q4_0(matrix: &Matrix) -> Vec<u8> {
+    let Quantized { scales, steps } = in_four_bits(matrix);
+    let mut bytes = Vec::new();
+    for (scale, block) in scales.into_iter().zip(steps.rows()) {
+        bytes.extend(f16::from_f32(scale).to_le_bytes());
+        bytes.extend((0..BLOCK / 2).map(|at| pack(block[at], block[at + BLOCK / 2])));
     }
     bytes
 }

@@ -68,7 +68,7 @@ fn rope_factors(arch: &Architecture, theta: f64) -> Tensor {
 
 /// q4_k_m is llama.cpp's mix: six bits for the output, and for values and MLP outputs in half of the layers.
 fn storage_of(arch: &Architecture, param: ParamId, name: &str, storage: Storage) -> Storage {
-    if param.is_vector() || param.module == Module::TokenTypes {
+    if param.is_vector() || matches!(param.module, Module::DistanceBias | Module::TokenTypes) {
         return Storage::F32;
     }
     if storage != Storage::Q4K {

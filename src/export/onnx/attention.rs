@@ -1,5 +1,7 @@
 //! Attention in a graph: its mask, its angles and its cache.
 
+use toolkit_runtime::kernels::Matrix;
+use toolkit_runtime::kernels::distance_bias::{BUCKETS, DistanceBias, REACH};
 use toolkit_runtime::model::param::Module;
 
 use super::builder::Builder;
@@ -20,7 +22,36 @@ impl Builder<'_> {
         let [queries, keys, values] = self.graph.split(qkv, -1, [heads * self.arch.head_dim; 3]);
         let mask = self.once("padding", |builder| builder.graph.cast("attention_mask", INT32));
         let attributes = [int("num_heads", heads as i64)];
-        self.graph.op_with("MultiHeadAttention", &[&queries, &keys, &values, "", &mask], attributes)
+        let mut inputs = vec![queries, keys, values, String::new(), mask];
+        if self.arch.has(Module::DistanceBias.param()) {
+            inputs.push(self.once("distance bias", Self::distance_bias));
+        }
+        let inputs: Vec<&str> = inputs.iter().map(String::as_str).collect();
+        self.graph.op_with("MultiHeadAttention", &inputs, attributes)
+    }
+
+    /// [1, heads, tokens, tokens].
+    fn distance_bias(&mut self) -> String {
+        let param = Module::DistanceBias.param();
+        let table = &self.model.weights[&param];
+        let numbered = Matrix::from_shape_fn((BUCKETS, 1), |(bucket, _)| bucket as f32);
+        let DistanceBias(buckets) = DistanceBias::new(numbered.view());
+        let positions = self.positions();
+        let graph = &mut self.graph;
+        let of_queries = graph.op_with("Transpose", &[&positions], [ints("perm", &[1, 0])]);
+        let gaps = graph.op("Sub", &[&positions, &of_queries]);
+        let reach = graph.integers(&[], &[REACH as i64]);
+        let shifted = graph.op("Add", &[&gaps, &reach]);
+        let least = graph.integers(&[], &[0]);
+        let most = graph.integers(&[], &[2 * REACH as i64]);
+        let clipped = graph.op("Clip", &[&shifted, &least, &most]);
+        let bytes = buckets.iter().flat_map(|bucket| (*bucket as i32).to_le_bytes());
+        let by_gap = graph.constant("distance_buckets".into(), INT32, &[buckets.len()], bytes);
+        let rows = graph.op("Gather", &[&by_gap, &clipped]);
+        let table = graph.floats(param.to_string(), table.shape(), table);
+        let biases = graph.op("Gather", &[&table, &rows]);
+        let by_head = graph.op_with("Transpose", &[&biases], [ints("perm", &[2, 0, 1])]);
+        graph.op_list("Unsqueeze", &by_head, &[0])
     }
 
     fn attend_with_rope(&mut self, qkv: &str, layer: usize, theta: f64) -> String {

@@ -1,11 +1,11 @@
-//! The weights in a graph, as floats or as int8: products with them, and lookups in tables.
+//! The weights in a graph, as floats, int8 or int4: products with them, and lookups in tables.
 
 use toolkit_runtime::kernels::Matrix;
 use toolkit_runtime::model::param::{Module, ParamId, ParamKind};
 
 use super::builder::{Builder, Precision};
 use super::graph::{int, ints};
-use super::proto::{FLOAT, UINT8};
+use super::proto::{FLOAT, INT32, UINT8};
 use crate::export::quantize::{self, BLOCK, Quantized};
 use crate::export::scheme::{QuantScheme, scales_per_token};
 
@@ -77,6 +77,9 @@ impl Builder<'_> {
 
     /// [batch, tokens] to [batch, tokens, width].
     pub fn look_up(&mut self, module: Module, ids: &str) -> String {
+        if self.scheme(module.param()) == QuantScheme::Int4 {
+            return self.look_up_in_four_bits(module.param(), ids);
+        }
         let table = self.table(module.param());
         let graph = &mut self.graph;
         let axis = i64::from(table.transposed);
@@ -92,6 +95,36 @@ impl Builder<'_> {
         found
     }
 
+    /// The steps as [rows, blocks, 16 bytes], with a block's neighbours in one byte, and the scales as [rows, blocks].
+    fn int4_matrix(&mut self, param: ParamId) -> (String, String) {
+        let matrix = &self.model.weights[&param];
+        let rows = matrix.nrows();
+        let blocks = matrix.ncols().div_ceil(BLOCK);
+        let Quantized { scales, steps } = quantize::in_four_bits(matrix);
+        let steps: Vec<i8> = steps.into_iter().collect();
+        let bytes = steps.as_chunks().0.iter().map(|[low, high]| quantize::pack(*low, *high));
+        let steps = self.graph.constant(format!("{param}_nibbles"), UINT8, &[rows, blocks, BLOCK / 2], bytes);
+        (steps, self.graph.floats(format!("{param}_block_scale"), &[rows, blocks], &scales))
+    }
+
+    /// Each byte is looked up in turn, in a table of its two steps. That takes only standard operators.
+    fn look_up_in_four_bits(&mut self, param: ParamId, ids: &str) -> String {
+        let (steps, scales) = self.int4_matrix(param);
+        let width = self.arch.hidden_size;
+        let graph = &mut self.graph;
+        let pairs: Vec<f32> = (0..=u8::MAX).flat_map(quantize::unpack).collect();
+        let pairs = graph.floats("nibble_pairs".into(), &[256, 2], &pairs);
+        let bytes = graph.op("Gather", &[&steps, ids]);
+        let bytes = graph.cast(&bytes, INT32);
+        let steps = graph.op("Gather", &[&pairs, &bytes]);
+        let scales = graph.op("Gather", &[&scales, ids]);
+        let scales = graph.op_list("Unsqueeze", &scales, &[3, 4]);
+        let blocks = graph.op("Mul", &[&steps, &scales]);
+        let padded = graph.op_list("Reshape", &blocks, &[0, 0, width.next_multiple_of(BLOCK) as i64]);
+        let start = graph.integers(&[1], &[0]);
+        graph.slice(&padded, 2, &start, width as i64)
+    }
+
     pub fn project(&mut self, input: &str, param: ParamId) -> String {
         let matrix = &self.model.weights[&param];
         let bias = self.vector(param.with(ParamKind::Bias));
@@ -102,8 +135,14 @@ impl Builder<'_> {
                 let input = self.graph.op("Div", &[input, &divisors]);
                 self.project_int8(&input, param, &(matrix * &factors), &bias)
             }
+            QuantScheme::Int4 => {
+                let stored = self.int4_matrix(param);
+                let product = self.multiply_in_blocks(input, param, stored, 4);
+                self.add_bias(product, &bias)
+            }
             QuantScheme::Blocks => {
-                let product = self.multiply_in_blocks(input, param, matrix);
+                let stored = self.block_matrix(param, matrix);
+                let product = self.multiply_in_blocks(input, param, stored, 8);
                 self.add_bias(product, &bias)
             }
             QuantScheme::Float => {
@@ -118,7 +157,8 @@ impl Builder<'_> {
         if bias.is_empty() { product } else { self.graph.op("Add", &[&product, bias]) }
     }
 
-    fn multiply_in_blocks(&mut self, input: &str, param: ParamId, matrix: &Matrix) -> String {
+    /// The steps as [outputs, blocks, 32], and the scales as [outputs, blocks].
+    fn block_matrix(&mut self, param: ParamId, matrix: &Matrix) -> (String, String) {
         let (outputs, inputs) = matrix.dim();
         let blocks = inputs.div_ceil(BLOCK);
         let Quantized { scales, steps } = quantize::per_block(matrix);
@@ -126,10 +166,21 @@ impl Builder<'_> {
         let bytes = steps.iter().map(|step| step.cast_unsigned() ^ 0x80);
         let steps = self.graph.constant(format!("{param}_blocks"), UINT8, &[outputs, blocks, BLOCK], bytes);
         let scales = self.graph.floats(format!("{param}_block_scale"), &[outputs, blocks], &scales);
+        (steps, scales)
+    }
+
+    fn multiply_in_blocks(
+        &mut self,
+        input: &str,
+        param: ParamId,
+        (steps, scales): (String, String),
+        bits: i64,
+    ) -> String {
+        let [outputs, inputs] = self.arch.shape(param);
         let attributes = [
             int("K", inputs as i64),
             int("N", outputs as i64),
-            int("bits", 8),
+            int("bits", bits),
             int("block_size", BLOCK as i64),
             int("accuracy_level", 4),
         ];

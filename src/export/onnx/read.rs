@@ -12,7 +12,7 @@ use toolkit_runtime::model::param::{Module, ParamId};
 use toolkit_runtime::model::weights::Weights;
 
 use super::proto::{self, FLOAT, INT8, Tensor, UINT8};
-use crate::export::quantize::BLOCK;
+use crate::export::quantize::{BLOCK, unpack};
 
 struct Initializers(HashMap<String, Tensor>);
 
@@ -36,6 +36,7 @@ impl Initializers {
         let values: Vec<f32> = match tensor.data_type {
             FLOAT => bytes.as_chunks().0.iter().map(|bytes| f32::from_le_bytes(*bytes)).collect(),
             INT8 => bytes.iter().map(|byte| byte.cast_signed().into()).collect(),
+            UINT8 if suffix == "_nibbles" => bytes.iter().copied().flat_map(unpack).collect(),
             UINT8 => bytes.iter().map(|byte| f32::from(*byte) - 128.0).collect(),
             other => bail!("{name} has the type {other}"),
         };
@@ -60,9 +61,10 @@ impl Initializers {
         if self.has(param, "_rows") {
             return Ok(self.matrix(param, "_rows", shape)? * self.matrix(param, "_row_scale", [rows, 1])?);
         }
-        if self.has(param, "_blocks") {
+        if self.has(param, "_block_scale") {
             let blocks = columns.div_ceil(BLOCK);
-            let steps = self.matrix(param, "_blocks", [rows * blocks, BLOCK])?;
+            let suffix = if self.has(param, "_nibbles") { "_nibbles" } else { "_blocks" };
+            let steps = self.matrix(param, suffix, [rows * blocks, BLOCK])?;
             let values = steps * self.matrix(param, "_block_scale", [rows * blocks, 1])?;
             return Ok(values
                 .into_shape_with_order([rows, blocks * BLOCK])?

@@ -4,6 +4,7 @@ mod messages;
 mod report;
 mod unlabelled;
 
+use std::path::Path;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context as _, Result};
@@ -31,7 +32,8 @@ use toolkit_train::layers;
 use toolkit_train::options::{BadSetting, DeviceChoice, ModelOptions};
 use toolkit_train::settings::Settings;
 use toolkit_train::start::Start;
-use toolkit_train::teacher::Teacher;
+use toolkit_train::student::shape::Shape;
+use toolkit_train::teacher::{Questions, Teacher, TeacherAnswers};
 use toolkit_train::training::Clock;
 
 pub use self::report::Report;
@@ -44,13 +46,14 @@ use crate::pipeline::{Context, Demands, Finished, Inputs, Job, Phase, Step, Step
 use crate::recipe::{Abstain, Layers, Recipe, Source};
 
 /// Covers `search` too.
-const VERSION: u32 = 5;
+const VERSION: u32 = 6;
 pub const MODEL: &str = "model";
 pub const HEAD: &str = "model/task.json";
 pub const NOVELTY: &str = "model/novelty.json";
 pub const ORIGIN: &str = "origin.json";
 pub const REPORT: &str = "report.json";
 pub const HISTORY: &str = "history.json";
+pub const ANSWERS: &str = "answers.json";
 
 #[derive(Clone, Serialize)]
 pub struct Train<'a> {
@@ -59,7 +62,7 @@ pub struct Train<'a> {
     pub name: String,
     /// Hashed by its rows.
     #[serde(skip)]
-    task: String,
+    pub(super) task: String,
     /// Hashed by its commit or its files.
     #[serde(skip)]
     pub base: BaseName,
@@ -74,15 +77,18 @@ pub struct Train<'a> {
     /// Hashed by its weights.
     #[serde(skip)]
     pub teacher: Option<String>,
+    /// In a search, the step that has asked the teacher. Hashed by what it holds.
+    #[serde(skip)]
+    pub answers: Option<String>,
     /// Hashed by their content.
     #[serde(skip)]
     pub unlabelled: UnlabelledFiles,
-    /// Only refuses a base early, if llama.cpp cannot tokenize as it does.
+    /// Only refuse a base early, if llama.cpp cannot run it or tokenize as it does.
     #[serde(skip)]
-    exports_gguf: bool,
+    pub(super) exports: &'a [Export],
     /// Only for messages: the recipe's text, and the name of the model's table in it.
     #[serde(skip)]
-    written: (&'a Source, &'a str),
+    pub(super) written: (&'a Source, &'a str),
 }
 
 /// A finished `train` step's model and its task.
@@ -97,6 +103,15 @@ pub fn load(context: &Context, name: &str, abstain: Option<Abstain>) -> Result<(
         task.most_novelty = abstain.and_then(Abstain::novelty);
     }
     Ok((model, task))
+}
+
+/// What [`load`] reads, into a step's `folder`.
+pub fn save(folder: &Path, model: &Model, head: &Head, novelty: Option<&Novelty>) -> Result<()> {
+    checkpoint::save(model, &folder.join(MODEL), head.lengths().max_answer)?;
+    if let Some(novelty) = novelty {
+        atomic::write(&folder.join(NOVELTY), serde_json::to_vec(novelty)?)?;
+    }
+    atomic::write_json(&folder.join(HEAD), head)
 }
 
 impl<'a> Train<'a> {
@@ -123,17 +138,19 @@ impl<'a> Train<'a> {
                     long_texts: model.long_texts,
                     clean: model.clean.clone(),
                 },
-                halved: false,
+                most_tokens: None,
+                student: None,
                 train: model.train.clone(),
             },
             teacher: model.teacher.clone(),
+            answers: None,
             unlabelled: UnlabelledFiles::new(recipe, name),
-            exports_gguf: model.exports.iter().any(|export| export.is_gguf()),
+            exports: &model.exports,
             written: (&recipe.source, name),
         }
     }
 
-    fn prepared(&self) -> StepId {
+    pub fn prepared(&self) -> StepId {
         Phase::Prepare.of(&self.task)
     }
 
@@ -143,7 +160,7 @@ impl<'a> Train<'a> {
         source.error(&[&["models", table], keys].concat(), message, help)
     }
 
-    fn locate(&self, context: &Context) -> Result<Located> {
+    pub fn locate(&self, context: &Context) -> Result<Located> {
         match &self.parent {
             Some(parent) => {
                 Ok(Located::Checkpoint(Location::Folder(context.path(&Phase::Train.of(parent), MODEL))))
@@ -161,17 +178,28 @@ impl<'a> Train<'a> {
         let hints = Hints {
             descriptions: context.read::<prepare::Report>(&self.prepared(), prepare::REPORT)?.descriptions,
             unlabelled: if self.teacher.is_none() { self.unlabelled.texts(context)? } else { Vec::new() },
-            has_teacher: self.teacher.is_some(),
+            has_teacher: self.teacher.is_some() || self.options.student.is_some(),
         };
         let start = Start::new(base, rows, hints, &self.options, parent.as_ref()).map_err(|error| {
             let Some(BadSetting { keys, message, help }) = error.downcast_ref() else { return error };
             self.fault(&keys.iter().map(String::as_str).collect::<Vec<_>>(), message, help)
         })?;
-        if self.exports_gguf {
+        let family = start.base.architecture.family;
+        if self.exports.contains(&Export::GgufQ4) && !family.runs_in_llama {
+            let message =
+                format!("only llama.cpp runs gguf-q4_k_m, and it does not know {}", family.model_type);
+            return Err(self.fault(&["exports"], message, "choose gguf-q4_0 or onnx-int4"));
+        }
+        if self.exports.iter().any(|export| export.is_gguf()) {
             gguf::tokenizer::keys(&start.base.vocab, start.output.generates())
                 .with_context(|| start.base.name.clone())?;
         }
         Ok(start)
+    }
+
+    /// The rows, the head and the vocabulary that training would start from.
+    pub fn outline(&self, context: &Context) -> Result<Start> {
+        self.start(context, &self.locate(context)?)
     }
 
     /// For a count, the first layers: those that are kept if nothing is trained.
@@ -195,15 +223,16 @@ impl<'a> Train<'a> {
         if !is_count || !self.options.trains() || named.len() == depth {
             return Ok(named);
         }
-        let trial = |layers: &[usize]| start.training(&self.name, layers, validation, device).trial();
+        let trial = |layers: &[usize]| start.training(&self.name, layers, validation, device)?.trial();
         layers::choose(&self.name, start, device, named.len(), trial)
     }
 
-    fn origin(&self, context: &Context, located: &Located, layers: &[usize]) -> Result<Origin> {
-        match &self.parent {
-            Some(parent) => Ok(context.read::<Origin>(&Phase::Train.of(parent), ORIGIN)?.cut(layers)),
-            None => located.origin(context, layers),
-        }
+    pub fn origin(&self, context: &Context, located: &Located, layers: &[usize]) -> Result<Origin> {
+        let origin = match &self.parent {
+            Some(parent) => context.read::<Origin>(&Phase::Train.of(parent), ORIGIN)?.cut(layers),
+            None => located.origin(context, layers)?,
+        };
+        Ok(Origin { width: self.options.student.and_then(Shape::width).or(origin.width), ..origin })
     }
 
     pub fn forecast(
@@ -213,9 +242,8 @@ impl<'a> Train<'a> {
         validation: usize,
         device: &TrainDevice,
     ) -> Result<Forecast> {
-        // A teacher answers a garbled copy of each row.
-        let copies = if self.teacher.is_some() { 2 } else { 1 };
-        let rows = Rows { trained: copies * start.rows.len(), validation };
+        let altered = if self.teacher.is_some() { start.altered_count().min(start.rows.len()) } else { 0 };
+        let rows = Rows { trained: start.rows.len() + altered, validation };
         Forecast::new(start, layers, self.layers.is_none() && !self.is_candidate, rows, device)
     }
 
@@ -245,11 +273,27 @@ impl<'a> Train<'a> {
         Ok(())
     }
 
-    fn load_teacher(&self, context: &Context, device: &TrainDevice) -> Result<Option<Teacher>> {
+    /// It answers no more altered copies than `epochs` can use.
+    pub fn ask_teacher(
+        &self,
+        context: &Context,
+        start: &Start,
+        epochs: usize,
+        device: &TrainDevice,
+    ) -> Result<Option<TeacherAnswers>> {
+        if let Some(step) = &self.answers {
+            return context.read(&Phase::Train.of(step), ANSWERS);
+        }
         let Some(name) = &self.teacher else { return Ok(None) };
         let (model, task) = load(context, name, None)?;
-        let model = device.load(&model.architecture, model.weights);
-        Ok(Some(Teacher { task, model, unlabelled: self.unlabelled.texts(context)? }))
+        let teacher = Teacher { task, model: device.load(&model.architecture, model.weights) };
+        let questions = Questions {
+            rows: &start.rows,
+            altered: start.altered_count().min(start.rows.len().saturating_mul(epochs)),
+            unlabelled: &self.unlabelled.texts(context)?,
+            seed: self.options.train.seed,
+        };
+        teacher.ask(&self.name, questions).map(Some)
     }
 }
 
@@ -288,6 +332,9 @@ impl Step for Train<'_> {
         if let Some(teacher) = &self.teacher {
             inputs = inputs.with("the teacher", context.digest(&Phase::Train.of(teacher), MODEL));
         }
+        if let Some(step) = &self.answers {
+            inputs = inputs.with("the teacher's answers", context.digest(&Phase::Train.of(step), ANSWERS));
+        }
         if !prepared.descriptions.is_empty() {
             inputs = inputs.with("the labels", prepared.descriptions);
         }
@@ -301,7 +348,7 @@ impl Step for Train<'_> {
             device::choose(given.device, given.precision)
                 .with_context(|| source.place(&["models", table, "train", "device"]))?;
         }
-        let start = log::quietly(|| self.start(context, &self.locate(context)?))?;
+        let start = log::quietly(|| self.outline(context))?;
         start.check_weights(&self.named_layers(start.base.architecture.layers.len())?)?;
         self.unlabelled.texts(context)?;
         Ok(())
@@ -330,7 +377,7 @@ impl Step for Train<'_> {
         let rows_cut = messages::warn_of_rows(name, &start);
         let origin = self.origin(context, &located, &layers)?;
 
-        let mut training = start.training(name, &layers, &validation, &device);
+        let mut training = start.training(name, &layers, &validation, &device)?;
         training.spare = &spare;
         let prepared: prepare::Report = context.read(&self.prepared(), prepare::REPORT)?;
         training.has_seen_validation = joined_at_once || prepared.validates_on_names;
@@ -348,13 +395,16 @@ impl Step for Train<'_> {
             parameters as f64 / 1e6,
             device.name
         ));
-        let teacher = self.load_teacher(context, &device)?;
+        let teacher = self.ask_teacher(context, &start, settings.epochs, &device)?;
         let Trained { weights, mut history, limits, unlabelled_used } =
             training.run(teacher, job.checkpoint)?;
         let budget = budget.map(|budget| budget.close(&history.cuts)).transpose()?;
         let trained_on_validation = history.scores.len() < history.epoch_ends.len();
         if chooses_epoch {
-            messages::advise(name, &history, budget.is_some());
+            // The first of two epochs ends at half of the learning rate, so the second always gains.
+            if history.scores.len() > 2 || given.epochs.is_some() || budget.is_some() {
+                messages::advise(name, &history, budget.is_some());
+            }
         } else if self.options.trains() && start.few_shot.is_none() {
             let count = validation.len();
             log::info(format_args!(
@@ -382,18 +432,16 @@ impl Step for Train<'_> {
             Some(calibration) => calibration,
             None => finish.run(&task, &mut model)?,
         };
-        let Calibration { head, score, novelty, .. } = calibration;
+        let Calibration { head, score, mut novelty, .. } = calibration;
         for step in head.reading_steps() {
             log::info(format_args!("train {name}: {step}"));
         }
 
-        checkpoint::save(&model, &job.folder.join(MODEL), head.lengths().max_answer)?;
-        atomic::write_json(&job.folder.join(HEAD), &head)?;
         let joined = if trained_on_validation { spare.as_slice() } else { &[] };
-        if let Some(mut novelty) = novelty {
+        if let Some(novelty) = &mut novelty {
             novelty.add(&*head, joined);
-            atomic::write(&job.folder.join(NOVELTY), serde_json::to_vec(&novelty)?)?;
         }
+        save(job.folder, &model, &head, novelty.as_ref())?;
         atomic::write_json(&job.folder.join(ORIGIN), &origin)?;
         let mut details = json!(history);
         details["set_aside"] = json!(set_aside);

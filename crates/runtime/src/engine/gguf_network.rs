@@ -34,6 +34,7 @@ pub fn load(
         }
         let is_multiplied = param.module > Module::TokenTypes || param == arch.head();
         if is_multiplied && let Some(rows) = index.q8_rows(file, arch, param)? {
+            let rows: Vec<&[u8]> = rows.iter().map(AsRef::as_ref).collect();
             quantized.insert(param, Int8Matrix::new(&rows, kernel));
         } else {
             weights.insert(param, index.matrix(file, arch, param)?);

@@ -8,6 +8,7 @@ use ndarray::{Axis, s};
 
 use crate::kernels::activation::Activate;
 use crate::kernels::attention::Rotary;
+use crate::kernels::distance_bias::DistanceBias;
 use crate::kernels::int8::Int8Matrix;
 use crate::kernels::linear::linear;
 use crate::kernels::ordered_attention::{Query, attend};
@@ -140,7 +141,9 @@ impl Network {
         }
         let queries: Vec<Query> =
             rows.iter().map(|token| Query { values: row(&qkv, *token), position: first + token }).collect();
-        let mixed = attend(heads, &queries, memory);
+        let table = self.weights.get(&Module::DistanceBias.param());
+        let bias = table.map(|table| DistanceBias::new(table.view()));
+        let mixed = attend(heads, &queries, memory, bias.as_ref());
         Ok(self.project(&mixed, Module::Output.of(layer)))
     }
 

@@ -67,8 +67,10 @@ impl Runtime {
     /// The one that runs it unless the recipe names another.
     pub fn of(export: Export) -> Self {
         match export {
-            Export::OnnxInt8 | Export::OnnxF32 => Self::Onnx,
-            Export::GgufQ8 | Export::GgufF16 | Export::GgufBf16 | Export::GgufQ4 => Self::Llama,
+            Export::OnnxInt8 | Export::OnnxInt4 | Export::OnnxF32 => Self::Onnx,
+            Export::GgufQ8 | Export::GgufF16 | Export::GgufBf16 | Export::GgufQ4 | Export::GgufQ4Zero => {
+                Self::Llama
+            }
             Export::Safetensors => Self::Native,
         }
     }

@@ -4,6 +4,7 @@ use std::ops::Range;
 
 use ndarray::{ArrayViewMut2, s};
 
+use crate::kernels::distance_bias::DistanceBias;
 use crate::kernels::linear::multiply;
 use crate::kernels::vector::softmax;
 use crate::kernels::{Matrix, View, row, rows_mut};
@@ -59,6 +60,7 @@ pub struct Attended<'a> {
     pub positions: &'a [usize],
     /// Each position's keys beside its values.
     pub memory: View<'a>,
+    pub bias: Option<&'a DistanceBias>,
 }
 
 /// One head's columns: among the queries, and in the memory.
@@ -102,6 +104,9 @@ impl Heads {
         let keys = sequence.memory.slice(s![.., key]);
         multiply(weights.view_mut(), queries, keys.t(), self.scale(), false);
         for (weights, &position) in rows_mut(weights).zip(sequence.positions) {
+            if let Some(bias) = sequence.bias {
+                bias.add(weights, head, position, 0, 1.0);
+            }
             let visible = self.visible(position, weights.len());
             weights[..visible.start].fill(0.0);
             weights[visible.end..].fill(0.0);

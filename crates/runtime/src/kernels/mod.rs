@@ -2,6 +2,7 @@
 
 pub mod activation;
 pub mod attention;
+pub mod distance_bias;
 pub mod int8;
 pub mod linear;
 pub mod norm;

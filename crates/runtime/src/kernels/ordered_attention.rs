@@ -6,6 +6,7 @@ use std::ops::Range;
 use ndarray::Axis;
 
 use crate::kernels::attention::Heads;
+use crate::kernels::distance_bias::DistanceBias;
 use crate::kernels::vector::{exp, vectorized};
 use crate::kernels::{Matrix, threads};
 
@@ -32,7 +33,7 @@ struct Memory {
 }
 
 /// `memory` holds each position's rotated keys beside its values, and `queries` are in order.
-pub fn attend(heads: Heads, queries: &[Query], memory: &[f32]) -> Matrix {
+pub fn attend(heads: Heads, queries: &[Query], memory: &[f32], bias: Option<&DistanceBias>) -> Matrix {
     let length = memory.len() / (2 * heads.key_width());
     let mut output = Matrix::zeros((queries.len(), heads.width()));
     let together = heads.count.div_ceil(threads::for_products(4 * output.len() * length));
@@ -46,10 +47,11 @@ pub fn attend(heads: Heads, queries: &[Query], memory: &[f32]) -> Matrix {
             #[inline(always)]
             || {
                 for at in 0..count {
-                    let columns = heads.columns(number * together + at);
+                    let head = number * together + at;
+                    let columns = heads.columns(head);
                     own.fill(memory, columns.key, columns.value);
                     for (queries, rows) in queries.chunks(QUERIES).zip(rows.chunks_mut(QUERIES)) {
-                        let seen = own.weigh(heads, queries, columns.query.clone(), &mut weights);
+                        let seen = own.weigh(heads, head, queries, bias, &mut weights);
                         own.mix(&weights, seen, rows, at * heads.size);
                     }
                 }
@@ -84,14 +86,16 @@ impl Memory {
     fn weigh(
         &self,
         heads: Heads,
+        head: usize,
         queries: &[Query],
-        columns: Range<usize>,
+        bias: Option<&DistanceBias>,
         weights: &mut [Vec<Lanes>; QUERIES],
     ) -> Range<usize> {
         let query = |at: usize| &queries[at.min(queries.len() - 1)];
         let visible = |at: usize| heads.visible(query(at).position, self.length);
         let seen = visible(0).start..visible(QUERIES).end;
         let chunks = seen.start / LANES..seen.end.div_ceil(LANES);
+        let columns = heads.columns(head).query;
         let own = std::array::from_fn(|at| &query(at).values[columns.clone()]);
         for chunk in chunks.clone() {
             let scores = multiply(own, &self.keys[chunk * self.size..][..self.size]);
@@ -101,7 +105,12 @@ impl Memory {
         }
         let scale = (self.size as f32).sqrt().recip();
         for (at, weights) in weights.iter_mut().enumerate().take(queries.len()) {
-            softmax(&mut weights[chunks.clone()], chunks.start * LANES, visible(at), scale);
+            let scores = &mut weights[chunks.clone()];
+            let first = chunks.start * LANES;
+            if let Some(bias) = bias {
+                bias.add(scores.as_flattened_mut(), head, query(at).position, first, scale.recip());
+            }
+            softmax(scores, first, visible(at), scale);
         }
         seen
     }
@@ -189,6 +198,7 @@ mod tests {
 
     use super::*;
     use crate::kernels::attention::Attended;
+    use crate::kernels::distance_bias::BUCKETS;
     use crate::kernels::row;
 
     #[test]
@@ -202,8 +212,11 @@ mod tests {
             let mut draw = |shape| Matrix::from_shape_simple_fn(shape, || random.random_range(-2.0..2.0));
             let queries = draw((positions.len(), heads.width()));
             let memory = draw((length, 2 * heads.key_width()));
+            let bias = DistanceBias::new(draw((BUCKETS, heads.count)).view());
+            let bias = window.map(|_| &bias);
             let mut expected = Matrix::zeros(queries.dim());
-            let sequence = Attended { queries: queries.view(), positions: &positions, memory: memory.view() };
+            let sequence =
+                Attended { queries: queries.view(), positions: &positions, memory: memory.view(), bias };
             heads.attend(sequence, expected.view_mut());
 
             let query = |(at, position): (usize, &usize)| Query {
@@ -211,7 +224,7 @@ mod tests {
                 position: *position,
             };
             let all: Vec<Query> = positions.iter().enumerate().map(query).collect();
-            let error = attend(heads, &all, memory.as_slice().unwrap()) - expected;
+            let error = attend(heads, &all, memory.as_slice().unwrap(), bias) - expected;
             assert!(error.iter().all(|error| error.abs() < 1e-5), "{heads:?}");
         }
     }

@@ -7,6 +7,7 @@ use serde_json::Value;
 
 use crate::kernels::activation::Activation;
 use crate::kernels::attention::Heads;
+use crate::kernels::distance_bias::BUCKETS;
 use crate::kernels::norm::{Norm, NormKind};
 use crate::model::config_keys::Config;
 use crate::model::output::{Output, Reads};
@@ -69,8 +70,9 @@ pub struct Family {
     pub model_type: &'static str,
     /// How its class names start in Transformers.
     pub(super) class: &'static str,
-    /// llama.cpp's name for it.
+    /// Its name in a GGUF file: llama.cpp's, if that knows it.
     pub gguf: &'static str,
+    pub runs_in_llama: bool,
     pub decoder: bool,
     pub norm: NormKind,
     /// A norm follows each residual sum, rather than coming before each branch.
@@ -237,6 +239,7 @@ impl Architecture {
         match module {
             Module::Embedding => vec![self.vocab_size],
             Module::Positions => vec![self.position_offset + self.positions],
+            Module::DistanceBias => vec![BUCKETS],
             Module::TokenTypes => vec![self.type_vocab_size],
             Module::Qkv => vec![self.num_attention_heads * self.head_dim, keys, keys],
             Module::QueryNorm | Module::KeyNorm => vec![self.head_dim],
@@ -252,6 +255,7 @@ impl Architecture {
             _ if param.is_vector() => [1, rows],
             Module::Output => [rows, self.num_attention_heads * self.head_dim],
             Module::Down => [rows, self.intermediate_size],
+            Module::DistanceBias => [rows, self.num_attention_heads],
             _ => [rows, self.hidden_size],
         }
     }

@@ -1,5 +1,6 @@
-//! Finds a model's tensors in a GGUF file of version 3, and reads those of 8 bits or more.
+//! Finds a model's tensors in a GGUF file of version 3, and reads those in floats, q8_0 or q4_0.
 
+use std::borrow::Cow;
 use std::collections::HashMap;
 
 use anyhow::{Context, Result, bail, ensure};
@@ -14,6 +15,8 @@ use crate::model::gguf_names::{full_name, names, row_order};
 use crate::model::param::ParamId;
 
 const ALIGNMENT: usize = 32;
+/// A q4_0 block: an f16 scale, and two steps in each byte.
+const Q4_BYTES: usize = 2 + DEPTH / 2;
 
 pub struct GgufIndex {
     tensors: HashMap<Vec<u8>, Info>,
@@ -36,6 +39,7 @@ enum Storage {
     F16,
     Bf16,
     Q8,
+    Q4,
 }
 
 /// One that lies wholly within its file.
@@ -130,9 +134,10 @@ impl GgufIndex {
             1 => (Storage::F16, 2 * columns),
             30 => (Storage::Bf16, 2 * columns),
             8 if columns.is_multiple_of(DEPTH) => (Storage::Q8, columns / DEPTH * Q8_BYTES),
+            2 if columns.is_multiple_of(DEPTH) => (Storage::Q4, columns / DEPTH * Q4_BYTES),
             _ => {
-                let help = "only llama.cpp reads that; use the gguf-q8_0 export";
-                return Err(bad_input(format!("{name} is stored in fewer than 8 bits"), help));
+                let help = "only llama.cpp reads that; use the gguf-q8_0 or gguf-q4_0 export";
+                return Err(bad_input(format!("{name} is stored in k-quants or q5_0"), help));
             }
         };
         let start = self.data.start.saturating_add(info.offset);
@@ -172,22 +177,22 @@ impl GgufIndex {
         Ok(concatenate(Axis(usize::from(param.is_vector())), &views)?.as_standard_layout().into_owned())
     }
 
-    /// The blocks of each row of a parameter, if it is stored in q8_0.
+    /// The q8_0 blocks of each row of a parameter, if it is stored in q8_0 or q4_0.
     pub fn q8_rows<'a>(
         &self,
         file: &'a [u8],
         arch: &Architecture,
         param: ParamId,
-    ) -> Result<Option<Vec<&'a [u8]>>> {
+    ) -> Result<Option<Vec<Cow<'a, [u8]>>>> {
         let mut rows = Vec::new();
         for Part { tensor, order, .. } in self.parts(arch, param)? {
-            if tensor.storage != Storage::Q8 {
+            if !matches!(tensor.storage, Storage::Q8 | Storage::Q4) {
                 return Ok(None);
             }
             let first = rows.len();
-            rows.resize(first + order.len(), &[][..]);
+            rows.resize(first + order.len(), Cow::default());
             for (stored, row) in order.into_iter().enumerate() {
-                rows[first + row] = tensor.row(file, stored);
+                rows[first + row] = tensor.q8_row(file, stored);
             }
         }
         Ok(Some(rows))
@@ -199,14 +204,30 @@ impl Tensor {
         &file[self.start + row * self.row_bytes..][..self.row_bytes]
     }
 
+    /// Of a quantized tensor. q8_0 holds every q4_0 block exactly, so one kernel multiplies both.
+    fn q8_row<'a>(&self, file: &'a [u8], row: usize) -> Cow<'a, [u8]> {
+        let stored = self.row(file, row);
+        if self.storage == Storage::Q8 {
+            return stored.into();
+        }
+        let mut widened = Vec::with_capacity(stored.len() / Q4_BYTES * Q8_BYTES);
+        for block in stored.chunks(Q4_BYTES) {
+            let (scale, pairs) = block.split_at(2);
+            widened.extend(scale);
+            widened.extend(pairs.iter().map(|pair| (pair & 0xf).wrapping_sub(8)));
+            widened.extend(pairs.iter().map(|pair| (pair >> 4).wrapping_sub(8)));
+        }
+        widened.into()
+    }
+
     pub fn read_row(&self, file: &[u8], row: usize, values: &mut [f32]) {
         let bytes = self.row(file, row);
         match self.storage {
             Storage::F32 => convert(bytes, values, f32::from_le_bytes),
             Storage::F16 => convert(bytes, values, |bytes| f16::from_le_bytes(bytes).to_f32_const()),
             Storage::Bf16 => convert(bytes, values, |bytes| bf16::from_le_bytes(bytes).to_f32()),
-            Storage::Q8 => {
-                for (block, values) in bytes.chunks(Q8_BYTES).zip(values.chunks_mut(DEPTH)) {
+            Storage::Q8 | Storage::Q4 => {
+                for (block, values) in self.q8_row(file, row).chunks(Q8_BYTES).zip(values.chunks_mut(DEPTH)) {
                     let scale = f16::from_le_bytes([block[0], block[1]]).to_f32_const();
                     convert(&block[2..], values, |[step]| scale * f32::from(step.cast_signed()));
                 }

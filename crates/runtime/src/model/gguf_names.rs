@@ -30,6 +30,7 @@ pub fn names(arch: &Architecture, module: Module, count: usize) -> &'static [&'s
     match module {
         Module::Embedding => &["token_embd"],
         Module::Positions => &["position_embd"],
+        Module::DistanceBias => &["attn_rel_b"],
         Module::TokenTypes => &["token_types"],
         Module::EmbeddingNorm => &["token_embd_norm"],
         Module::AttentionNorm if norm_after => &["attn_output_norm"],

@@ -10,6 +10,8 @@ use std::fmt;
 pub enum Module {
     Embedding,
     Positions,
+    /// What each head adds to a score for the distance between two tokens; see `kernels::distance_bias`.
+    DistanceBias,
     TokenTypes,
     EmbeddingNorm,
     AttentionNorm,
@@ -97,8 +99,8 @@ mod tests {
 
     #[test]
     fn the_stored_spellings_and_their_order_stay() {
-        let modules = "embedding positions tokentypes embeddingnorm attentionnorm qkv querynorm keynorm output \
-            mlpnorm up down finalnorm dense densenorm head";
+        let modules = "embedding positions distancebias tokentypes embeddingnorm attentionnorm qkv querynorm keynorm \
+            output mlpnorm up down finalnorm dense densenorm head";
         assert_eq!(Module::VARIANTS.join(" "), modules);
         assert_eq!(ParamKind::VARIANTS.join(" "), "weight bias loradown loraup opening");
         assert_eq!(Module::MlpNorm.of(3).with(ParamKind::Bias).to_string(), "layers.3.mlpnorm.bias");

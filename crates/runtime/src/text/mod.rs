@@ -1,5 +1,6 @@
 //! Text to token ids and back: vocabularies, prompts, offsets and tags.
 
+mod ascii_words;
 pub mod clean;
 pub mod offsets;
 pub mod pieces;

@@ -10,12 +10,14 @@ use serde::Deserialize;
 use tokenizers::models::wordpiece::WordPiece;
 use tokenizers::{AddedToken, NormalizerWrapper, PreTokenizerWrapper};
 
+use super::ascii_words::AsciiWords;
 use super::pieces::{self, MARKS, PAIR};
 use super::vocab::{Scheme, Token, Vocab, byte_characters};
 use crate::error::bad_input;
 
 pub struct Tokenizer {
     inner: tokenizers::Tokenizer,
+    ascii_words: Option<AsciiWords>,
     /// What each id spells.
     bytes: Vec<Vec<u8>>,
     /// Only a generator needs it.
@@ -42,7 +44,17 @@ impl Tokenizer {
         let before = vocab.before.as_deref().and_then(id_of);
         let after = vocab.after.as_deref().and_then(id_of);
         let between = vocab.between().into_iter().filter_map(id_of).collect();
-        Ok(Self { inner, bytes, by_bytes: OnceLock::new(), control, longest, before, after, between })
+        Ok(Self {
+            inner,
+            ascii_words: AsciiWords::of(vocab),
+            bytes,
+            by_bytes: OnceLock::new(),
+            control,
+            longest,
+            before,
+            after,
+            between,
+        })
     }
 
     pub fn size(&self) -> usize {
@@ -59,6 +71,9 @@ impl Tokenizer {
     }
 
     fn encode_one(&self, text: &str) -> Result<Vec<u32>> {
+        if let Some(words) = self.ascii_words.filter(|_| AsciiWords::can_read(text)) {
+            return words.encode(self.inner.get_model(), text);
+        }
         let encoding = self.inner.encode_fast(text, false).map_err(|error| anyhow!(error))?;
         Ok(encoding.get_ids().to_vec())
     }

@@ -12,7 +12,7 @@ use crate::cpu::transformer::Transformer;
 use crate::model::inference::Inference;
 
 const DECODERS: [&str; 4] = ["llama", "mistral", "qwen2", "qwen3"];
-const ENCODERS: [&str; 4] = ["bert", "distilbert", "roberta", "modernbert"];
+const ENCODERS: [&str; 5] = ["bert", "distilbert", "roberta", "modernbert", "mpnet"];
 const TOLERANCE: f32 = 1e-5;
 
 /// One model in both engines.

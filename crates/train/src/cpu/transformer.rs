@@ -8,13 +8,14 @@ use burn::tensor::{Device, Tensor};
 use toolkit_runtime::kernels::Matrix;
 use toolkit_runtime::kernels::activation::Activate;
 use toolkit_runtime::kernels::attention::Rotary;
+use toolkit_runtime::kernels::distance_bias::DistanceBias;
 use toolkit_runtime::model::architecture::Architecture;
 use toolkit_runtime::model::param::{Module, ParamId, ParamKind};
 use toolkit_runtime::model::weights::Weights;
 
 use crate::cpu::ops::attention::Attention;
 use crate::cpu::ops::linear::Linear;
-use crate::cpu::ops::{Operation, download, indices, upload};
+use crate::cpu::ops::{Operation, download, indices, on_host, upload, view};
 use crate::model::dropout::{Dropout, Site};
 use crate::model::forward::{Network, Operations};
 use crate::model::layout::Layout;
@@ -37,6 +38,7 @@ pub struct Pass<'a> {
     layout: &'a Layout,
     /// By the bits of `rope_theta`, so that layers share them.
     rotaries: BTreeMap<u64, Arc<Rotary>>,
+    distance_bias: Option<Arc<DistanceBias>>,
     /// The masks, and which of them each token takes.
     pub dropout: Option<(&'a Tensor<2>, &'a Dropout)>,
     /// Is shown the input of each matrix.
@@ -95,7 +97,9 @@ impl<'a> Pass<'a> {
             let compute = || Arc::new(Rotary::new(&arch.frequencies(theta), 0..layout.longest));
             rotaries.entry(theta.to_bits()).or_insert_with(compute);
         }
-        Self { model, layout, rotaries, dropout: None, observer: None }
+        let table = model.tensors.get(&Module::DistanceBias.param());
+        let distance_bias = table.map(|table| Arc::new(DistanceBias::new(view(&on_host(table.clone())))));
+        Self { model, layout, rotaries, distance_bias, dropout: None, observer: None }
     }
 
     fn attention(&self, layer: usize) -> Attention {
@@ -103,6 +107,7 @@ impl<'a> Pass<'a> {
         Attention {
             heads: arch.heads(layer),
             rotary: arch.layers[layer].rope_theta.map(|theta| self.rotaries[&theta.to_bits()].clone()),
+            bias: self.distance_bias.clone(),
             queries: self.layout.queries(arch, layer).clone(),
         }
     }

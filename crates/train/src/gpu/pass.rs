@@ -311,6 +311,7 @@ impl Operations for Pass<'_> {
             angles: arch.layers[layer]
                 .rope_theta
                 .map(|theta| self.tables.get(Table::Angles(theta.to_bits()))),
+            biases: self.model.buffers.get(&Module::DistanceBias.param()).cloned(),
         };
         let collect = self.tables.find(Table::Collect(kind));
         let attended = attention.forward(self.queue, &qkv.values);

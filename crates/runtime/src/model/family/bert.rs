@@ -12,6 +12,7 @@ pub const BERT: Family = Family {
     model_type: "bert",
     class: "Bert",
     gguf: "bert",
+    runs_in_llama: true,
     decoder: false,
     norm: NormKind::Layer,
     norm_after: true,

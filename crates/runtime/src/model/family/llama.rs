@@ -29,6 +29,7 @@ pub const LLAMA: Family = Family {
     model_type: "llama",
     class: "Llama",
     gguf: "llama",
+    runs_in_llama: true,
     decoder: true,
     norm: NormKind::Rms,
     norm_after: false,

@@ -3,10 +3,11 @@
 mod bert;
 mod llama;
 mod modern_bert;
+mod mpnet;
 
 use crate::model::architecture::Family;
 
-pub const FAMILIES: [&Family; 9] = [
+pub const FAMILIES: [&Family; 10] = [
     &llama::LLAMA,
     &llama::MISTRAL,
     &llama::QWEN2,
@@ -16,4 +17,5 @@ pub const FAMILIES: [&Family; 9] = [
     &bert::ROBERTA,
     &bert::XLM_ROBERTA,
     &modern_bert::MODERN_BERT,
+    &mpnet::MPNET,
 ];

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use ndarray::{Axis, s};
 use rayon::prelude::*;
 use toolkit_runtime::kernels::attention::{Attended, Columns, Heads, Rotary};
+use toolkit_runtime::kernels::distance_bias::DistanceBias;
 use toolkit_runtime::kernels::linear::multiply;
 use toolkit_runtime::kernels::vector::{dot, vectorized};
 use toolkit_runtime::kernels::{Matrix, View, row, rows_mut};
@@ -18,6 +19,8 @@ use crate::model::layout::{Group, Queries};
 pub struct Attention {
     pub heads: Heads,
     pub rotary: Option<Arc<Rotary>>,
+    /// It gets no gradient.
+    pub bias: Option<Arc<DistanceBias>>,
     pub queries: Arc<Queries>,
 }
 
@@ -27,14 +30,17 @@ struct Gathered {
     memory: Matrix,
 }
 
-impl Gathered {
-    #[inline(always)]
-    fn attended<'a>(&'a self, group: &'a Group) -> Attended<'a> {
-        Attended { queries: self.queries.view(), positions: &group.queries, memory: self.memory.view() }
-    }
-}
-
 impl Attention {
+    #[inline(always)]
+    fn attended<'a>(&'a self, own: &'a Gathered, group: &'a Group) -> Attended<'a> {
+        Attended {
+            queries: own.queries.view(),
+            positions: &group.queries,
+            memory: own.memory.view(),
+            bias: self.bias.as_deref(),
+        }
+    }
+
     #[inline(always)]
     fn rotate(&self, heads: &mut [f32], position: usize, direction: f32) {
         if let Some(rotary) = &self.rotary {
@@ -68,7 +74,7 @@ impl Attention {
         let own = self.gather(&input, group);
         let of_head = |head| {
             let mut weights = Matrix::zeros((group.queries.len(), group.keys.len()));
-            self.heads.weigh(own.attended(group), head, &mut weights);
+            self.heads.weigh(self.attended(&own, group), head, &mut weights);
             weights
         };
         (0..self.heads.count).map(of_head).collect()
@@ -85,7 +91,7 @@ impl Attention {
         for head in 0..self.heads.count {
             let Columns { query, key, value } = self.heads.columns(head);
             let [query, key, value] = [query, key, value].map(|columns| s![.., columns]);
-            self.heads.weigh(own.attended(group), head, &mut weights);
+            self.heads.weigh(self.attended(&own, group), head, &mut weights);
             multiply(memory.slice_mut(value), weights.t(), gradient.slice(query), 1.0, true);
             multiply(of_scores.view_mut(), gradient.slice(query), own.memory.slice(value).t(), 1.0, false);
             for (of_scores, weights) in rows_mut(&mut of_scores).zip(rows_mut(&mut weights)) {
@@ -120,7 +126,7 @@ impl Operation for Attention {
         parts.into_par_iter().for_each(|(group, own)| {
             vectorized(
                 #[inline(always)]
-                || self.heads.attend(self.gather(&inputs[0], group).attended(group), own),
+                || self.heads.attend(self.attended(&self.gather(&inputs[0], group), group), own),
             )
         });
         output

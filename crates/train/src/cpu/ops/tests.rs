@@ -91,7 +91,7 @@ fn attention_with_a_shared_start_a_window_and_only_some_queries() {
         for queries in [&layout.all, &layout.wanted] {
             let rotary = || rotary.then(|| Arc::new(Rotary::new(&[1.0, 0.3, 0.01], 0..layout.longest)));
             let heads = Heads { count: 4, key_count: 2, size: 6, causal, window };
-            check(|| Attention { heads, rotary: rotary(), queries: queries.clone() }, [[10, 48]]);
+            check(|| Attention { heads, rotary: rotary(), bias: None, queries: queries.clone() }, [[10, 48]]);
         }
     }
 }

@@ -7,6 +7,7 @@
 
 use cubecl::prelude::*;
 use toolkit_runtime::kernels::attention::Heads;
+use toolkit_runtime::kernels::distance_bias::{BUCKET_STARTS, BUCKETS};
 
 use crate::gpu::buffer::{Buffer, Queue, cubes};
 use crate::model::layout::Queries;
@@ -39,6 +40,8 @@ pub struct Attention {
     pub queries: Buffer,
     /// For each position, its cosines and then its sines.
     pub angles: Option<Buffer>,
+    /// MPNet's table of [buckets, heads].
+    pub biases: Option<Buffer>,
 }
 
 pub struct Attended {
@@ -55,6 +58,7 @@ struct Shape {
     key_heads: usize,
     size: usize,
     rotary: bool,
+    biased: bool,
 }
 
 impl Shape {
@@ -113,7 +117,13 @@ pub fn slots(heads: Heads, of: &Queries) -> Slots {
 impl Attention {
     fn shape(&self) -> Shape {
         let Heads { count, key_count, size, .. } = self.heads;
-        Shape { heads: count, key_heads: key_count, size, rotary: self.angles.is_some() }
+        Shape {
+            heads: count,
+            key_heads: key_count,
+            size,
+            rotary: self.angles.is_some(),
+            biased: self.biases.is_some(),
+        }
     }
 
     pub fn forward(&self, queue: &Queue, qkv: &Buffer) -> Attended {
@@ -128,6 +138,7 @@ impl Attention {
             self.slots.arg(),
             self.queries.arg(),
             queue.optional(self.angles.as_ref()),
+            queue.optional(self.biases.as_ref()),
             output.arg(),
             log_totals.arg(),
             queries,
@@ -149,6 +160,7 @@ impl Attention {
             self.slots.arg(),
             self.queries.arg(),
             queue.optional(self.angles.as_ref()),
+            queue.optional(self.biases.as_ref()),
             attended.output.arg(),
             attended.log_totals.arg(),
             gradient.arg(),
@@ -159,6 +171,10 @@ impl Attention {
         );
         of_slots
     }
+}
+
+fn bucket_start(at: usize) -> usize {
+    BUCKET_STARTS[at]
 }
 
 fn cubes_for(teams: usize) -> usize {
@@ -280,6 +296,22 @@ fn score(query: &Array<f32>, key: &Array<f32>, #[comptime] shape: Shape) -> f32 
     team_sum(sum) * comptime!(shape.scale())
 }
 
+/// What a head adds to the score between two slots of one sequence.
+#[cube]
+fn distance_bias(biases: &[f32], head: usize, query: usize, key: usize, #[comptime] shape: Shape) -> f32 {
+    let mut bias = 0.0f32;
+    if comptime!(shape.biased) {
+        let distance = usize::max(query, key) - usize::min(query, key);
+        let mut bucket = select(key > query, comptime!(BUCKETS / 2).runtime(), 0usize);
+        #[unroll]
+        for at in 0..comptime!(BUCKET_STARTS.len()) {
+            bucket += select(distance >= comptime!(bucket_start(at)), 1usize, 0usize);
+        }
+        bias = biases[bucket * comptime!(shape.heads) + head];
+    }
+    bias
+}
+
 /// The gradient of a score, divided by its weight.
 #[cube]
 fn score_slope(
@@ -310,6 +342,7 @@ fn attend_kernel(
     slots: &[u32],
     queries: &[u32],
     angles: &[f32],
+    biases: &[f32],
     output: &mut [f32],
     log_totals: &mut [f32],
     count: usize,
@@ -331,7 +364,8 @@ fn attend_kernel(
         let other = select(step < length, first + step, slot);
         let key = load_rotated(qkv, slots, angles, other, key_head, shape);
         let value = load(qkv, start_of(word(slots, other, ROW), value_head, shape), shape);
-        let found = select(step < length, score(&query, &key, shape), UNSEEN);
+        let biased = score(&query, &key, shape) + distance_bias(biases, own % heads, slot, other, shape);
+        let found = select(step < length, biased, UNSEEN);
         let next = f32::max(largest, found);
         let shrink = f32::exp(largest - next);
         let weight = f32::exp(found - next);
@@ -357,6 +391,7 @@ fn attend_backward_kernel(
     slots: &[u32],
     queries: &[u32],
     angles: &[f32],
+    biases: &[f32],
     output: &[f32],
     log_totals: &[f32],
     gradient: &[f32],
@@ -368,11 +403,13 @@ fn attend_backward_kernel(
     if CUBE_POS < key_cubes {
         let number = team(CUBE_POS);
         key_gradient(
-            qkv, slots, queries, angles, output, log_totals, gradient, of_slots, count, number, shape,
+            qkv, slots, queries, angles, biases, output, log_totals, gradient, of_slots, count, number, shape,
         );
     } else {
         let number = team(CUBE_POS - key_cubes);
-        query_gradient(qkv, slots, angles, output, log_totals, gradient, of_slots, count, number, shape);
+        query_gradient(
+            qkv, slots, angles, biases, output, log_totals, gradient, of_slots, count, number, shape,
+        );
     }
 }
 
@@ -381,6 +418,7 @@ fn query_gradient(
     qkv: &[f32],
     slots: &[u32],
     angles: &[f32],
+    biases: &[f32],
     output: &[f32],
     log_totals: &[f32],
     gradient: &[f32],
@@ -408,7 +446,8 @@ fn query_gradient(
         let other = select(step < length, first + step, slot);
         let key = load_rotated(qkv, slots, angles, other, key_head, shape);
         let value = load(qkv, start_of(word(slots, other, ROW), value_head, shape), shape);
-        let weight = f32::exp(select(step < length, score(&query, &key, shape) - log_total, UNSEEN));
+        let biased = score(&query, &key, shape) + distance_bias(biases, head, slot, other, shape);
+        let weight = f32::exp(select(step < length, biased - log_total, UNSEEN));
         add_scaled(&mut of_query, &key, weight * score_slope(&of_mixed, &value, &mixed, shape), shape);
     }
     if own == number {
@@ -423,6 +462,7 @@ fn key_gradient(
     slots: &[u32],
     queries: &[u32],
     angles: &[f32],
+    biases: &[f32],
     output: &[f32],
     log_totals: &[f32],
     gradient: &[f32],
@@ -449,10 +489,12 @@ fn key_gradient(
         let seer = select(step < length, first + step / sharing, 0usize);
         let head = own % key_heads * sharing + step % sharing;
         let result = seer * heads + head;
-        let query = load_rotated(qkv, slots, angles, queries[seer] as usize, head, shape);
+        let other = queries[seer] as usize;
+        let query = load_rotated(qkv, slots, angles, other, head, shape);
         let mixed = load(output, result * comptime!(shape.size), shape);
         let of_mixed = load(gradient, result * comptime!(shape.size), shape);
-        let weight = f32::exp(select(step < length, score(&query, &key, shape) - log_totals[result], UNSEEN));
+        let biased = score(&query, &key, shape) + distance_bias(biases, head, other, slot, shape);
+        let weight = f32::exp(select(step < length, biased - log_totals[result], UNSEEN));
         add_scaled(&mut of_key, &query, weight * score_slope(&of_mixed, &value, &mixed, shape), shape);
         add_scaled(&mut of_value, &of_mixed, weight, shape);
     }

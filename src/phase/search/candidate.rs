@@ -1,9 +1,26 @@
-//! One model that a search has tried, and how near it comes to passing.
+//! One model that a search has tried, how near it comes to passing, and which of them is best.
 
 use serde::Serialize;
 
 use crate::measure::gates::GateResult;
 use crate::table;
+
+/// Which of the candidates that meet the gates is wanted.
+#[derive(Clone, Copy, PartialEq, strum::Display)]
+pub enum Goal {
+    #[strum(to_string = "most accurate")]
+    MostAccurate,
+    /// Of those whose validation score is within `tolerance` of the full model's.
+    #[strum(to_string = "smallest")]
+    Smallest { tolerance: f64 },
+}
+
+/// A design that broke a limit before it was trained.
+#[derive(Serialize)]
+pub struct RuledOut {
+    pub name: String,
+    pub misses: Vec<String>,
+}
 
 #[derive(Clone, Serialize)]
 pub struct Candidate {
@@ -25,6 +42,10 @@ pub struct Candidate {
 }
 
 impl Candidate {
+    pub fn passes(&self) -> bool {
+        self.misses.is_empty()
+    }
+
     pub fn miss(&mut self, what: String, distance: f64) {
         self.misses.push(what);
         self.distance += distance;
@@ -37,8 +58,8 @@ impl Candidate {
             self.vocabulary.to_string(),
             format!("{:.4}", self.validation),
             format!("{:.2}", self.size_mib),
-            self.latency_p50.map_or("-".into(), |latency| format!("{latency:.2}")),
-            if self.misses.is_empty() { "passes".into() } else { self.misses.join("; ") },
+            self.latency_p50.map_or("-".into(), |latency| format!("{latency:.3}")),
+            if self.passes() { "passes".into() } else { self.misses.join("; ") },
         ]
     }
 }
@@ -50,9 +71,16 @@ pub fn distance(result: &GateResult) -> f64 {
     (value - limit).abs() / limit.abs().max(1e-3)
 }
 
-/// The smallest that passes, or else the nearest miss.
-pub fn best(candidates: &[Candidate]) -> Option<&Candidate> {
-    candidates.iter().min_by(|a, b| a.distance.total_cmp(&b.distance).then(a.size_mib.total_cmp(&b.size_mib)))
+impl Goal {
+    /// The best that passes, or else the nearest miss.
+    pub fn best(self, candidates: &[Candidate]) -> Option<&Candidate> {
+        let score =
+            |candidate: &Candidate| if self == Self::MostAccurate { candidate.validation } else { 0.0 };
+        candidates.iter().min_by(|a, b| {
+            let nearer = a.distance.total_cmp(&b.distance);
+            nearer.then(score(b).total_cmp(&score(a))).then(a.size_mib.total_cmp(&b.size_mib))
+        })
+    }
 }
 
 /// The smallest first.

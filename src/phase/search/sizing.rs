@@ -1,0 +1,158 @@
+//! Which designs meet the gates on size and speed. Training changes neither, so each is exported and timed untrained.
+
+use anyhow::Result;
+use toolkit_runtime::model::trained::Model;
+use toolkit_runtime::novelty::Novelty;
+use toolkit_store::{atomic, log};
+
+use super::candidate::RuledOut;
+use super::steps::{Design, Steps};
+use crate::phase::train::{self, Train};
+use crate::pipeline::{Context, Inputs, Job, Step, StepId, run_nested};
+use crate::recipe::Metric;
+
+const NAME: &str = "untrained";
+/// Trained weights add a few numbers to the manifest and to `novelty.json`.
+const TRAINED_MIB: f64 = 0.004;
+/// Each try at a vocabulary comes nearer to the gate. Two are usually enough.
+const TRIES: usize = 6;
+
+/// Writes what `train` would, with random weights.
+struct Untrained<'a>(Train<'a>);
+
+impl Step for Untrained<'_> {
+    fn id(&self) -> StepId {
+        self.0.id()
+    }
+
+    fn needs(&self) -> Vec<StepId> {
+        self.0.needs()
+    }
+
+    fn inputs(&self, context: &Context) -> Result<Inputs> {
+        self.0.inputs(context)
+    }
+
+    fn run(&self, context: &Context, job: &Job) -> Result<()> {
+        let Self(train) = self;
+        let start = train.outline(context)?;
+        let layers = train.named_layers(start.base.architecture.layers.len())?;
+        let novelty = Novelty::fit(&*start.task.head, &start.rows, &[], &[]);
+        let origin = train.origin(context, &train.locate(context)?, &layers)?;
+        train::save(job.folder, &start.untrained(&layers)?, &start.task.head, Some(&novelty))?;
+        atomic::write_json(&job.folder.join(train::ORIGIN), &origin)
+    }
+}
+
+pub struct Sizing<'a> {
+    steps: &'a Steps<'a>,
+    context: Context<'a>,
+    /// The base's.
+    depth: usize,
+    /// A generator's time hangs on its answers, and is judged only once it is trained.
+    may_time: bool,
+    pub ruled_out: Vec<RuledOut>,
+}
+
+/// What an untrained design comes to.
+struct Footprint {
+    tokens: usize,
+    /// The most that any export is over its size gate, or under it if negative.
+    excess_mib: f64,
+    misses: Vec<String>,
+}
+
+impl<'a> Sizing<'a> {
+    pub fn new(steps: &'a Steps<'a>, context: &Context<'a>, depth: usize, may_time: bool) -> Self {
+        Self { steps, context: context.clone(), depth, may_time, ruled_out: Vec::new() }
+    }
+
+    /// Discards the untrained models.
+    pub fn finish(self) -> Result<Vec<RuledOut>> {
+        self.steps.discard(NAME, self.context.artifacts)?;
+        Ok(self.ruled_out)
+    }
+
+    fn footprint(&mut self, design: Design, times: bool) -> Result<Footprint> {
+        let mut footprint = Footprint { tokens: 0, excess_mib: f64::MIN, misses: Vec::new() };
+        let times = times && self.may_time;
+        let mut targets = self.steps.targets.clone();
+        targets.retain(|target| target.most_mib().is_some() || (times && target.is_timed()));
+        if targets.is_empty() {
+            return Ok(footprint);
+        }
+        let mut train = self.steps.untrained(design, self.depth);
+        train.name = self.steps.name(NAME);
+        train.teacher = None;
+        train.answers = None;
+        let untrained = Untrained(train);
+        log::quietly(|| run_nested(&untrained, &mut self.context))?;
+        footprint.tokens =
+            Model::read_architecture(&self.context.path(&untrained.id(), train::MODEL))?.vocab_size;
+        for mut target in targets {
+            target.export.repairs = false;
+            target.gates.retain(|metric, _| times || *metric == Metric::SizeMib);
+            let mut benchmark =
+                log::quietly(|| target.measure(&untrained.0.name, target.is_timed(), &mut self.context))?;
+            benchmark.size_mib += TRAINED_MIB;
+            let excess = target.most_mib().map_or(f64::MIN, |most| benchmark.size_mib - most);
+            footprint.excess_mib = footprint.excess_mib.max(excess);
+            footprint.misses.extend(target.misses(&benchmark).into_iter().map(|(words, _)| words));
+        }
+        Ok(footprint)
+    }
+
+    /// One that does not is noted as ruled out.
+    pub fn passes(&mut self, design: Design) -> Result<bool> {
+        let misses = self.footprint(design, true)?.misses;
+        if misses.is_empty() {
+            return Ok(true);
+        }
+        let name = self.steps.name_of(design);
+        self.ruled_out.retain(|other| other.name != name);
+        self.ruled_out.push(RuledOut { name, misses });
+        Ok(false)
+    }
+
+    /// How many of some designs pass, which grow in size and time from the first on.
+    pub fn count_passing(&mut self, designs: &[Design]) -> Result<usize> {
+        let mut passing = 0;
+        let mut failing = designs.len();
+        while passing < failing {
+            let middle = (passing + failing) / 2;
+            if self.passes(designs[middle])? {
+                passing = middle + 1;
+            } else {
+                failing = middle;
+            }
+        }
+        Ok(passing)
+    }
+
+    /// The design with as many tokens as the size gates have room for, if it can pass with any number of them.
+    pub fn with_most_tokens(&mut self, design: Design) -> Result<Option<Design>> {
+        let whole = self.footprint(design, false)?;
+        let mut fitted = design;
+        if whole.excess_mib > 0.0 && self.steps.trims() {
+            let least = self.footprint(Design { most_tokens: Some(0), ..design }, false)?;
+            let mut tokens = whole.tokens;
+            let mut excess_mib = whole.excess_mib;
+            let mib_a_token =
+                (whole.excess_mib - least.excess_mib) / (whole.tokens - least.tokens).max(1) as f64;
+            for _ in 0..TRIES {
+                // Rounded, so that a slightly different gate finds the same candidate.
+                tokens = tokens.saturating_sub((excess_mib / mib_a_token).ceil() as usize) / 32 * 32;
+                fitted.most_tokens = Some(tokens);
+                excess_mib = self.footprint(fitted, false)?.excess_mib;
+                if excess_mib <= 0.0 || tokens == 0 {
+                    break;
+                }
+            }
+        }
+        if !self.passes(fitted)? {
+            return Ok(None);
+        }
+        self.ruled_out.retain(|other| other.name != self.steps.name_of(design));
+        Ok(Some(fitted))
+    }
+}
