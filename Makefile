@@ -17,7 +17,7 @@ OTHER_SYSTEMS = aarch64-apple-darwin $(ARM) x86_64-pc-windows-gnu
 PYTHON_SOURCES = bench crates/python/python
 
 .PHONY: run test test-gpu test-slurm test-runtime test-systems test-bindings wheel npm bench-native build install lint interop peers quality bench bench-scaling \
-	bench-pairs bench-real bench-few bench-gpu bench-card gpu-pack dist schemas setup
+	bench-sizes bench-pairs bench-real bench-few bench-gpu bench-card gpu-pack dist schemas setup
 
 # These are for other machines too, or need a GPU.
 test-gpu bench-gpu bench-card gpu-pack dist: GPU = 1
@@ -87,8 +87,11 @@ quality: build
 	"$(TOOLKIT)" phase all --recipe recipes/public.toml --artifacts "$(BUILD)/bench/artifacts" $(foreach set,banking clinc snips wnut,--only '$(set)-*')
 	"$(TOOLKIT)" list --artifacts "$(BUILD)/bench/artifacts"
 
-bench: peers
-	"$(PEERS)/python" -B bench/run.py $(or $(ENCODER),banking-auto) $(or $(HEADS),generate label)
+bench: bench-sizes
+	"$(PEERS)/python" -B bench/run.py $(or $(ENCODER),banking-minilm) $(or $(HEADS),generate label)
+
+bench-sizes: peers
+	"$(PEERS)/python" -B bench/sizes.py $(PARTS)
 
 bench-pairs: peers
 	"$(PEERS)/python" -B bench/pairs.py

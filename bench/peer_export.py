@@ -11,6 +11,8 @@ import torch
 from onnxruntime.quantization import QuantType, quantize_dynamic
 from transformers import AutoModelForCausalLM, AutoModelForSequenceClassification, DynamicCache
 
+from peer_pooling import MeanPooled
+
 
 class WithCache(torch.nn.Module):
     def __init__(self, model: Any) -> None:
@@ -89,7 +91,9 @@ def main(head: str, folder: Path) -> None:
     ids = torch.ones((1, 5), dtype=torch.int64)
     free = torch.export.Dim.DYNAMIC
     if head == "label":
-        model = AutoModelForSequenceClassification.from_pretrained(folder)
+        pools_mean = json.loads((folder / "config.json").read_text())["architectures"] == ["MeanPooled"]
+        classifier: Any = MeanPooled if pools_mean else AutoModelForSequenceClassification
+        model = classifier.from_pretrained(folder)
         to_onnx(model, (ids, ids.clone()), ({1: free}, {1: free}), ["input_ids", "attention_mask"], folder)
         return
     model = AutoModelForCausalLM.from_pretrained(folder, attn_implementation="eager")

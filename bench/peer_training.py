@@ -1,4 +1,4 @@
-"""One epoch in Transformers, with sorted batches and fused AdamW. Prints its time, memory and accuracy."""
+"""Fine-tuning in Transformers, with sorted batches and fused AdamW. Prints its time, memory and accuracy."""
 
 import argparse
 import json
@@ -10,6 +10,7 @@ from typing import Any
 import torch
 from transformers import AutoModelForCausalLM, AutoModelForSequenceClassification, AutoTokenizer
 
+from peer_pooling import MeanPooled
 from shared import DECODER, ENCODER, PROMPT, peak_rss_mib
 
 Example = tuple[list[int], list[int]]
@@ -43,12 +44,24 @@ def inputs(batch: list[Example], device: str) -> tuple[dict[str, torch.Tensor], 
     return given, padded(list(targets), -100).to(device)
 
 
+def epoch(examples: list[Example], chance: random.Random) -> list[list[Example]]:
+    chance.shuffle(examples)
+    pools = [
+        sorted(examples[at : at + 1600], key=lambda one: len(one[0])) for at in range(0, len(examples), 1600)
+    ]
+    batches = [pool[at : at + 32] for pool in pools for at in range(0, len(pool), 32)]
+    chance.shuffle(batches)
+    return batches
+
+
 def main() -> None:
     parser = argparse.ArgumentParser()
     parser.add_argument("head", choices=["generate", "label"])
     parser.add_argument("prepared", type=Path)
     parser.add_argument("output", type=Path)
     parser.add_argument("--trimmed", type=Path)
+    parser.add_argument("--epochs", type=int, default=1)
+    parser.add_argument("--mean", action="store_true", help="read a label from the mean of the tokens")
     parser.add_argument("--gpu", action="store_true", help="train in bf16, on a card if there is one")
     options = parser.parse_args()
     train = json.loads((options.prepared / "train.json").read_text())
@@ -63,7 +76,8 @@ def main() -> None:
         model, tokenizer = generator(options.trimmed)
     else:
         tokenizer = AutoTokenizer.from_pretrained(ENCODER)
-        model = AutoModelForSequenceClassification.from_pretrained(ENCODER, id2label=dict(enumerate(labels)))
+        classifier: Any = MeanPooled if options.mean else AutoModelForSequenceClassification
+        model = classifier.from_pretrained(ENCODER, id2label=dict(enumerate(labels)))
     model.to(device)
     whole = tokenizer.get_vocab() if options.trimmed else {}
 
@@ -84,14 +98,9 @@ def main() -> None:
         return found.float()
 
     began = time.perf_counter()
-    shuffle = random.Random(0).shuffle
+    chance = random.Random(0)
     examples = [example(row) for row in train]
-    shuffle(examples)
-    pools = [
-        sorted(examples[at : at + 1600], key=lambda one: len(one[0])) for at in range(0, len(examples), 1600)
-    ]
-    batches = [pool[at : at + 32] for pool in pools for at in range(0, len(pool), 32)]
-    shuffle(batches)
+    batches = [batch for _ in range(options.epochs) for batch in epoch(examples, chance)]
     optimizer = torch.optim.AdamW(
         model.parameters(), 1e-3 if generates else 3e-4, weight_decay=0.01, fused=True
     )

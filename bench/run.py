@@ -27,6 +27,7 @@ TOOLKIT = [
     "--recipe",
     str(HERE.parent / "recipes/public.toml"),
 ]
+QUIET = {"ORT_DISABLE_TELEMETRY": "1", "TRANSFORMERS_VERBOSITY": "error", "HF_HUB_DISABLE_PROGRESS_BARS": "1"}
 Figures = dict[str, float]
 
 
@@ -167,11 +168,7 @@ def serve_encoders(encoder: str, rows: list[dict[str, Any]]) -> None:
 
 
 def main(encoder: str, heads: list[str]) -> None:
-    os.environ |= {
-        "ORT_DISABLE_TELEMETRY": "1",
-        "TRANSFORMERS_VERBOSITY": "error",
-        "HF_HUB_DISABLE_PROGRESS_BARS": "1",
-    }
+    os.environ |= QUIET
     WORK.mkdir(parents=True, exist_ok=True)
     python = sys.executable
     peak = peak_gflops()

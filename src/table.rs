@@ -43,6 +43,11 @@ pub fn number(value: Option<f64>, digits: usize) -> String {
     }
 }
 
+/// A time or a size, which for a small model is a fraction.
+pub fn amount(value: Option<f64>) -> String {
+    number(value, if value.is_some_and(|value| value < 10.0) { 2 } else { 1 })
+}
+
 /// Those that have rows, with an empty line between them.
 pub fn render_all(tables: &[Vec<Vec<String>>]) -> String {
     let rendered: Vec<String> =

@@ -18,7 +18,7 @@ use super::rows::{file_rows, predict_rows, recipe_rows};
 use super::staged::resolve;
 use crate::measure::{PairedComparison, percentile};
 use crate::registry::Bundle;
-use crate::table::{self, number};
+use crate::table::{self, amount, number};
 
 /// Of the rows that flipped, the text lists this many.
 const ROWS_SHOWN: usize = 20;
@@ -62,7 +62,7 @@ impl Side {
             self.bundle.title(),
             number(Some(score), 4),
             number(self.latency_p50, 2),
-            number(Some(self.bundle.evidence.benchmark.size_mib), 1),
+            amount(Some(self.bundle.evidence.benchmark.size_mib)),
         ]
     }
 }

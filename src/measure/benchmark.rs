@@ -17,6 +17,7 @@ use super::load::{Level, LoadFigures, profile};
 use super::timing::{Outcome, decoding_speed, failed, failure, percentile};
 use crate::recipe::{MeasureSettings, Metric};
 use crate::runtime::worker::Worker;
+use crate::table::amount;
 
 /// The most requests that decoding speed is timed on.
 const FREE_REQUESTS: usize = 50;
@@ -214,11 +215,10 @@ impl Benchmark {
 
 impl fmt::Display for Benchmark {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let show = |value: Option<f64>| value.map_or("-".into(), |value| format!("{value:.1}"));
-        write!(f, "TTFT {} ms (p95 {}), ", show(self.ttft_p50), show(self.ttft_p95))?;
-        write!(f, "latency {} ms (p95 {}), ", show(self.latency_p50), show(self.latency_p95))?;
-        write!(f, "{} tok/s, cold start {} ms, ", show(self.tok_s), show(self.cold_ms))?;
-        write!(f, "RSS {} MiB, size {:.1} MiB, ", show(self.rss_mib), self.size_mib)?;
+        write!(f, "TTFT {} ms (p95 {}), ", amount(self.ttft_p50), amount(self.ttft_p95))?;
+        write!(f, "latency {} ms (p95 {}), ", amount(self.latency_p50), amount(self.latency_p95))?;
+        write!(f, "{} tok/s, cold start {} ms, ", amount(self.tok_s), amount(self.cold_ms))?;
+        write!(f, "RSS {} MiB, size {} MiB, ", amount(self.rss_mib), amount(Some(self.size_mib)))?;
         write!(f, "{} of {} failed", self.failures, self.requests)
     }
 }

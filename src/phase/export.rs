@@ -42,7 +42,7 @@ pub struct Export {
     pub abstain: Option<Abstain>,
     /// A private task's bundle goes without the words that novelty is measured by, unless `abstain` needs them.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
-    private: bool,
+    pub private: bool,
     /// For int8 only.
     reduce_range: Option<bool>,
     /// If it is not the export's usual one.
@@ -272,7 +272,7 @@ impl Step for Export {
             atomic::write_json(&job.folder.join(ABSTENTION), &abstention)?;
         }
         let size = store::mib(store::size(&exporting.bundle.join(&manifest.model_file)));
-        log::info(format_args!("{}: {}, {size:.1} MiB", self.id(), manifest.model_file));
+        log::info(format_args!("{}: {}, {size:.2} MiB", self.id(), manifest.model_file));
         let fallbacks = export::fallbacks(&exporting.model.architecture, self.name.export);
         if !fallbacks.is_empty() {
             let listed: Vec<String> =

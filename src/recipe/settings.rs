@@ -178,7 +178,7 @@ pub struct ModelSettings {
     pub task: String,
     pub base: String,
     pub layers: Option<Layers>,
-    /// Validation score that `layers = "auto"` may give up.
+    /// Validation score that `layers = "auto"` may give up. Without it, a size gate asks for the most accurate that fits.
     pub tolerance: Option<f64>,
     pub head: Option<HeadKind>,
     /// What a new label head on an encoder reads. By default, what the base was pretrained to give.

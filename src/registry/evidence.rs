@@ -10,7 +10,7 @@ use serde_json::{Map, Value};
 use toolkit_runtime::digest::Digest;
 use toolkit_runtime::host::Host;
 use toolkit_runtime::manifest::Origin;
-use toolkit_runtime::row::Row;
+use toolkit_runtime::row::{Answer, Row};
 use toolkit_runtime::score::counts::Counts;
 use toolkit_runtime::score::metrics::Metrics;
 use toolkit_runtime::text::words;
@@ -155,15 +155,22 @@ impl Evidence {
         Ok(format!("{{\n{}\n}}\n", lines.join(",\n")))
     }
 
-    /// A bound on the file and the card together. The task's rows are like `sample`, `judged` of them are scored, and
-    /// `groups` further sets and slices.
-    pub fn most_bytes(sample: &[Row], judged: usize, groups: usize, requests: usize) -> usize {
+    /// An ample estimate of the file and the card together. The task's rows are like `sample`. `judged` of them are
+    /// scored, and `groups` further sets and slices.
+    pub fn expected_bytes(sample: &[Row], judged: usize, groups: usize, requests: usize) -> usize {
         let names: HashSet<&str> =
             sample.iter().flat_map(|row| row.answer.items()).map(|(name, _)| name).collect();
         let spelled: usize = names.iter().map(|name| name.len()).sum();
-        let of_rows = if judged <= MAX_COUNTED_ROWS { judged * (KEY_LENGTH + "0/0/0 ".len()) } else { 0 };
-        let of_scores = 1000 + spelled + 100 * names.len();
-        30_000 + of_rows + (3 + groups) * of_scores + 80 * requests
+        let text = sample.iter().map(|row| row.text.len().min(1200)).sum::<usize>() / sample.len().max(1);
+        // An extractor's checks have logits for each token, and the answers that drift quote the text.
+        let (checks, drift) = if sample.iter().any(|row| matches!(row.answer, Answer::Fields(_))) {
+            ((3000 + 700 * names.len()).min(46_000), 25 * (100 + 3 * text))
+        } else {
+            (6000, 25 * (160 + text))
+        };
+        let rows = if judged <= MAX_COUNTED_ROWS { judged * (KEY_LENGTH + "0/0/0 ".len()) } else { 0 };
+        let scores = (2 + groups) * (1000 + spelled + 80 * names.len());
+        12_000 + checks + drift + rows + scores + 130 * requests
     }
 
     pub fn rows_digest(rows: &[Row]) -> Digest {

@@ -14,7 +14,7 @@ use super::folders::Registry;
 use super::rating::ratings;
 use super::version::{Mark, Version};
 use crate::measure::{Benchmark, Quality};
-use crate::table::number;
+use crate::table::{amount, number};
 
 #[derive(Clone, Copy, PartialEq, Serialize, strum::Display)]
 #[serde(rename_all = "lowercase")]
@@ -146,12 +146,12 @@ impl Entry {
             number(self.metrics.first.metrics.baseline, 4),
             number(Some(self.metrics.first.drop), 4),
             number(self.rating, 0),
-            number(benchmark.ttft_p50, 1),
-            number(benchmark.latency_p50, 1),
+            amount(benchmark.ttft_p50),
+            amount(benchmark.latency_p50),
             number(benchmark.tok_s, 0),
             number(benchmark.cold_ms, 0),
             number(benchmark.rss_mib, 0),
-            number(Some(benchmark.size_mib), 1),
+            amount(Some(benchmark.size_mib)),
         ];
         if let Some(Spread { count, mean, deviation, .. }) = &self.seeds {
             row.push(format!("{mean:.4} ± {deviation:.4} of {count}"));

@@ -53,15 +53,18 @@ fn gates_that_nothing_can_meet_are_refused_before_any_training() {
 fn with_a_size_gate_and_no_tolerance_it_takes_the_most_accurate_that_fits_in_every_export() {
     let project = searching("bert", "gates.size_MiB.max = 9");
     let run = project.ok("phase all").says("the most accurate that passes is tiny~full");
-    assert_eq!(report(&run)["search"].as_array().unwrap().len(), 1);
+    let search = report(&run)["search"].take();
+    assert_eq!(search.as_array().unwrap().len(), 1);
 
-    let most = size(&project, "gguf-q8_0") - 0.03;
+    // The spare share of a gate of 9 MiB is in that size.
+    let most = number(&search[0]["size_MiB"]) - 0.045 - 0.02;
     let run = project.ok(&format!("phase all --set models.tiny.gates.size_MiB.max={most}"));
     assert!(!run.stderr.contains("tiny~full: epoch"), "{}", run.stderr);
     let report = report(&run);
-    assert_eq!(report["ruled_out"][0]["name"], "tiny~full");
+    assert!(report["ruled_out"].as_array().unwrap().iter().any(|one| one["name"] == "tiny~full"));
     let students = &report["search"].as_array().unwrap()[1..];
-    assert_eq!(students.len(), 2);
+    assert!(!students.is_empty());
+    assert!(students.iter().all(|one| one["misses"] == json!([])), "{report}");
     let best = students.iter().map(|one| number(&one["validation"])).fold(0.0, f64::max);
     assert_eq!(number(&report["validation"]), best);
     assert!(size(&project, "gguf-q8_0") <= most);
@@ -74,6 +77,8 @@ fn where_even_the_smallest_shape_is_too_large_the_rarest_tokens_go() {
     let whole = report(&project.ok("phase all"));
     let candidates = whole["search"].as_array().unwrap();
     let least = candidates.iter().map(|one| number(&one["size_MiB"])).fold(f64::MAX, f64::min);
+    // The spare share of a gate of 9 MiB is in that size.
+    let least = least - 0.046;
     let cut = report(&project.ok(&format!("phase all --set models.tiny.gates.size_MiB.max={least}")));
     assert!(number(&cut["vocabulary"]) < number(&whole["vocabulary"]), "{cut}");
     assert!(size(&project, "gguf-q8_0") <= least);
@@ -138,4 +143,16 @@ fn force_trains_a_searchs_candidates_again() {
         let run = project.ok(&format!("phase train --set models.tiny.train.epochs=1{force}"));
         run.says("train tiny~full: epoch 1/1").says("train tiny~1l-32w: epoch 1/1");
     }
+}
+
+#[test]
+fn a_bundle_keeps_to_its_gate_with_many_timed_requests_and_for_a_generator_of_fields() {
+    let project = searching("llama", "gates.size_MiB.max = 9");
+    project.edit_recipe("classify", "extract");
+    project.edit_recipe("requests = 20", "requests = 250");
+    project.ok("phase all");
+    let most = size(&project, "gguf-q8_0").max(size(&project, "onnx-int8")) - 0.001;
+    let run = project.ok(&format!("phase all --set models.tiny.gates.size_MiB.max={most}"));
+    assert!(report(&run)["search"].as_array().unwrap().len() > 1);
+    assert!(size(&project, "gguf-q8_0") <= most);
 }

@@ -58,7 +58,7 @@ impl Settings {
         let picks_one_label = arch.output.reads == Reads::Pooled && arch.output.loss == Loss::Softmax;
         let batch_size = given.batch_size.unwrap_or_else(|| default_batch_size(arch, rows));
         let steps_per_epoch = rows.div_ceil(batch_size).max(1);
-        let usual_epochs = if picks_one_label && is_sentence_encoder(arch) && rows >= MANY_ROWS {
+        let usual_epochs = if picks_one_label && learns_fast(given, arch, rows) {
             2
         } else {
             default_steps(arch, schema, tokens).div_ceil(steps_per_epoch).clamp(3, 20)
@@ -150,6 +150,12 @@ fn is_sentence_encoder(arch: &Architecture) -> bool {
     arch.output.reads == Reads::Pooled && arch.pooling == Pooling::Mean
 }
 
+/// Not if most of the layers are cut away or frozen.
+fn learns_fast(given: &TrainSettings, arch: &Architecture, rows: usize) -> bool {
+    let is_whole = arch.layers.len() >= 6 && given.freeze == 0 && given.lora.is_none();
+    is_whole && is_sentence_encoder(arch) && rows >= MANY_ROWS
+}
+
 fn generates_fields(arch: &Architecture, schema: &Schema) -> bool {
     arch.output.generates() && matches!(schema, Schema::Fields { .. })
 }
@@ -236,7 +242,8 @@ mod tests {
 
     #[test]
     fn few_rows_get_more_epochs_and_long_texts_fewer() {
-        let arch = Model::sample("bert", Output::pooled(labels(), Loss::Softmax), false).architecture;
+        let mut arch = Model::sample("bert", Output::pooled(labels(), Loss::Softmax), false).architecture;
+        arch.layers = vec![arch.layers[0]; 6];
         let schema = Schema::Label { labels: labels() };
         let epochs =
             |rows, tokens| Settings::new(&TrainSettings::default(), &arch, &schema, rows, tokens).epochs;

@@ -51,6 +51,8 @@ pub struct Start {
     pub has_parent: bool,
     /// For a new head on a sentence encoder, where there are few rows of each label.
     pub few_shot: Option<FewShot>,
+    /// How many unlabelled texts a teacher answers.
+    pub taught: usize,
     fragments: Option<Fragments>,
 }
 
@@ -105,6 +107,7 @@ impl Start {
         base.architecture.pooling =
             pretrained_head::pooling(options, &base, &output, reads_pairs, has_parent)?;
         let is_new = trains && !has_parent && !has_own_head && !hints.has_teacher;
+        let taught = if hints.has_teacher { hints.unlabelled.len() } else { 0 };
         let mut few_shot = None;
         if let Schema::Label { labels } = head.schema()
             && is_new
@@ -148,6 +151,7 @@ impl Start {
             set_aside,
             has_parent,
             few_shot,
+            taught,
             fragments,
         })
     }
@@ -225,7 +229,8 @@ impl Start {
             let (_, whole) = self.whole();
             let targets = if self.output.reads == Reads::EachToken { tokens } else { 1 };
             let settings = Settings::new(&given, &whole, schema, rows, tokens);
-            let full = FullTraining { architecture: &whole, settings, rows, size: Size { tokens, targets } };
+            let size = Size { tokens, targets };
+            let full = FullTraining { architecture: &whole, settings, rows, taught: self.taught, size };
             given = student::settings::settings(&given, architecture, &full);
         }
         Settings::new(&given, architecture, schema, rows, tokens)
@@ -255,6 +260,7 @@ impl Start {
             validation,
             spare: &[],
             has_seen_validation: false,
+            keeps_last_epoch: self.options.student.is_some() && !self.output.generates(),
             settings: self.settings(&architecture),
             clock: Clock::Unlimited,
             device,

@@ -41,7 +41,7 @@ pub struct Questions<'a> {
     pub seed: u64,
 }
 
-#[derive(Default, Serialize, Deserialize)]
+#[derive(Serialize, Deserialize)]
 pub struct TeacherAnswers {
     /// The name of each of the teacher's classes.
     classes: Vec<String>,

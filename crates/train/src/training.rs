@@ -31,6 +31,9 @@ pub struct Training<'a> {
     pub spare: &'a [Row],
     /// Whether they are among `train` from the start, so that a score on them would say nothing.
     pub has_seen_validation: bool,
+    /// A search's student does not overfit its teacher's answers. The best of its many epochs would only be the luckiest,
+    /// and flatter it beside the other candidates.
+    pub keeps_last_epoch: bool,
     pub settings: Settings,
     pub clock: Clock,
     pub device: &'a TrainDevice,
@@ -57,7 +60,7 @@ pub enum Clock {
 impl Training<'_> {
     /// Whether the best epoch on validation is kept, rather than the last.
     pub fn chooses_epoch(&self) -> bool {
-        self.validation.len() >= ENOUGH_VALIDATION && !self.has_seen_validation
+        self.validation.len() >= ENOUGH_VALIDATION && !self.has_seen_validation && !self.keeps_last_epoch
     }
 }
 

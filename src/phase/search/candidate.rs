@@ -39,6 +39,9 @@ pub struct Candidate {
     pub misses: Vec<String>,
     /// How far it is from them in sum, each as a share of its limit.
     pub distance: f64,
+    /// If it breaks only limits on size: the most that it is over one.
+    #[serde(skip)]
+    pub excess_mib: Option<f64>,
 }
 
 impl Candidate {

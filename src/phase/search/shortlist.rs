@@ -59,11 +59,17 @@ impl Shortlist {
             shapes.drain(..shapes.len().saturating_sub(FINALISTS + 1));
         }
         let mut designs = Vec::new();
-        for shape in shapes {
-            let budget = (goal != Goal::MostAccurate && shape.is_some()).then_some(ample);
-            designs.extend(sizing.with_most_tokens(design(shape, budget))?);
+        let mut roomy = None;
+        for shape in shapes.into_iter().rev() {
+            // Below a shape that has room for every token, all have.
+            if let Some(larger) = roomy {
+                designs.insert(0, Design { shape, ..larger });
+            } else if let Some((fitted, is_whole)) = sizing.fit(design(shape, None))? {
+                designs.insert(0, fitted);
+                roomy = is_whole.then_some(fitted);
+            }
         }
-        let ruled_out = sizing.finish()?;
+        let ruled_out = sizing.ruled_out;
         if designs.is_empty() {
             let smallest = steps.name_of(least[0]);
             let misses = ruled_out.iter().find(|one| one.name == smallest).map(|one| one.misses.join("; "));
@@ -111,7 +117,8 @@ impl Shortlist {
             // Each is scored in f32 and in its exports.
             seconds += forecast.answering_seconds((1 + steps.targets.len()) * validation);
             if design.shape.is_none() && (!students.is_empty() || train.teacher.is_some()) {
-                seconds += forecast.answering_seconds(start.rows.len() + start.altered_count());
+                seconds +=
+                    forecast.answering_seconds(start.rows.len() + start.altered_count() + start.taught);
             }
         }
         let count = students.len();

@@ -1,7 +1,6 @@
 //! Which designs meet the gates on size and speed. Training changes neither, so each is exported and timed untrained.
 
 use anyhow::Result;
-use toolkit_runtime::model::trained::Model;
 use toolkit_runtime::novelty::Novelty;
 use toolkit_store::{atomic, log};
 
@@ -12,6 +11,8 @@ use crate::pipeline::{Context, Inputs, Job, Step, StepId, run_nested};
 use crate::recipe::Metric;
 
 const NAME: &str = "untrained";
+/// How many tokens trimming has left, before a generator adds its twins.
+const TOKENS: &str = "tokens.json";
 /// Trained weights add a few numbers to the manifest and to `novelty.json`.
 const TRAINED_MIB: f64 = 0.004;
 /// Each try at a vocabulary comes nearer to the gate. Two are usually enough.
@@ -40,13 +41,14 @@ impl Step for Untrained<'_> {
         let novelty = Novelty::fit(&*start.task.head, &start.rows, &[], &[]);
         let origin = train.origin(context, &train.locate(context)?, &layers)?;
         train::save(job.folder, &start.untrained(&layers)?, &start.task.head, Some(&novelty))?;
+        atomic::write_json(&job.folder.join(TOKENS), &(start.base.vocab.tokens.len() - start.opened.len()))?;
         atomic::write_json(&job.folder.join(train::ORIGIN), &origin)
     }
 }
 
 pub struct Sizing<'a> {
     steps: &'a Steps<'a>,
-    context: Context<'a>,
+    context: &'a Context<'a>,
     /// The base's.
     depth: usize,
     /// A generator's time hangs on its answers, and is judged only once it is trained.
@@ -63,17 +65,17 @@ struct Footprint {
 }
 
 impl<'a> Sizing<'a> {
-    pub fn new(steps: &'a Steps<'a>, context: &Context<'a>, depth: usize, may_time: bool) -> Self {
-        Self { steps, context: context.clone(), depth, may_time, ruled_out: Vec::new() }
+    pub fn new(steps: &'a Steps<'a>, context: &'a Context<'a>, depth: usize, may_time: bool) -> Self {
+        Self { steps, context, depth, may_time, ruled_out: Vec::new() }
     }
 
-    /// Discards the untrained models.
-    pub fn finish(self) -> Result<Vec<RuledOut>> {
+    fn footprint(&self, design: Design, times: bool) -> Result<Footprint> {
+        let footprint = log::quietly(|| self.measure(design, times, &mut self.context.clone()));
         self.steps.discard(NAME, self.context.artifacts)?;
-        Ok(self.ruled_out)
+        footprint
     }
 
-    fn footprint(&mut self, design: Design, times: bool) -> Result<Footprint> {
+    fn measure(&self, design: Design, times: bool, context: &mut Context) -> Result<Footprint> {
         let mut footprint = Footprint { tokens: 0, excess_mib: f64::MIN, misses: Vec::new() };
         let times = times && self.may_time;
         let mut targets = self.steps.targets.clone();
@@ -86,24 +88,21 @@ impl<'a> Sizing<'a> {
         train.teacher = None;
         train.answers = None;
         let untrained = Untrained(train);
-        log::quietly(|| run_nested(&untrained, &mut self.context))?;
-        footprint.tokens =
-            Model::read_architecture(&self.context.path(&untrained.id(), train::MODEL))?.vocab_size;
+        run_nested(&untrained, context)?;
+        footprint.tokens = context.read(&untrained.id(), TOKENS)?;
         for mut target in targets {
             target.export.repairs = false;
             target.gates.retain(|metric, _| times || *metric == Metric::SizeMib);
-            let mut benchmark =
-                log::quietly(|| target.measure(&untrained.0.name, target.is_timed(), &mut self.context))?;
+            let mut benchmark = target.measure(&untrained.0.name, target.is_timed(), context)?;
             benchmark.size_mib += TRAINED_MIB;
-            let excess = target.most_mib().map_or(f64::MIN, |most| benchmark.size_mib - most);
-            footprint.excess_mib = footprint.excess_mib.max(excess);
+            footprint.excess_mib = footprint.excess_mib.max(target.excess_mib(&benchmark));
             footprint.misses.extend(target.misses(&benchmark).into_iter().map(|(words, _)| words));
         }
         Ok(footprint)
     }
 
     /// One that does not is noted as ruled out.
-    pub fn passes(&mut self, design: Design) -> Result<bool> {
+    fn passes(&mut self, design: Design) -> Result<bool> {
         let misses = self.footprint(design, true)?.misses;
         if misses.is_empty() {
             return Ok(true);
@@ -129,30 +128,43 @@ impl<'a> Sizing<'a> {
         Ok(passing)
     }
 
-    /// The design with as many tokens as the size gates have room for, if it can pass with any number of them.
-    pub fn with_most_tokens(&mut self, design: Design) -> Result<Option<Design>> {
+    /// The design with as many tokens as the gates have room for, if it can pass with any number of them. With it comes
+    /// whether that is all of its tokens.
+    pub fn fit(&mut self, design: Design) -> Result<Option<(Design, bool)>> {
         let whole = self.footprint(design, false)?;
+        let is_whole = whole.excess_mib <= 0.0 || !self.steps.trims();
         let mut fitted = design;
-        if whole.excess_mib > 0.0 && self.steps.trims() {
-            let least = self.footprint(Design { most_tokens: Some(0), ..design }, false)?;
-            let mut tokens = whole.tokens;
-            let mut excess_mib = whole.excess_mib;
-            let mib_a_token =
-                (whole.excess_mib - least.excess_mib) / (whole.tokens - least.tokens).max(1) as f64;
-            for _ in 0..TRIES {
-                // Rounded, so that a slightly different gate finds the same candidate.
-                tokens = tokens.saturating_sub((excess_mib / mib_a_token).ceil() as usize) / 32 * 32;
-                fitted.most_tokens = Some(tokens);
-                excess_mib = self.footprint(fitted, false)?.excess_mib;
-                if excess_mib <= 0.0 || tokens == 0 {
-                    break;
-                }
+        if !is_whole {
+            fitted.most_tokens = Some(self.tokens_that_fit(design, &whole)?);
+        } else if design.shape.is_some() && whole.tokens > 0 {
+            // From few rows, the full model hands on more tokens than a student of the base would have.
+            fitted.most_tokens = Some(whole.tokens);
+        }
+        // The token table also counts in memory and in the cold start.
+        let fewer = Design { budget: Some(0), ..fitted };
+        for (design, is_whole) in [(fitted, is_whole), (fewer, false)] {
+            if self.passes(design)? {
+                self.ruled_out.retain(|other| other.name != self.steps.name_of(design));
+                return Ok(Some((design, is_whole)));
             }
         }
-        if !self.passes(fitted)? {
-            return Ok(None);
+        Ok(None)
+    }
+
+    fn tokens_that_fit(&self, design: Design, whole: &Footprint) -> Result<usize> {
+        let with = |tokens| self.footprint(Design { most_tokens: Some(tokens), ..design }, false);
+        let least = with(0)?;
+        let mib_a_token = (whole.excess_mib - least.excess_mib) / (whole.tokens - least.tokens).max(1) as f64;
+        let mut tokens = whole.tokens;
+        let mut excess_mib = whole.excess_mib;
+        for _ in 0..TRIES {
+            // Rounded, so that a slightly different gate finds the same candidate.
+            tokens = tokens.saturating_sub((excess_mib / mib_a_token).ceil() as usize) / 32 * 32;
+            excess_mib = with(tokens)?.excess_mib;
+            if excess_mib <= 0.0 || tokens == 0 {
+                break;
+            }
         }
-        self.ruled_out.retain(|other| other.name != self.steps.name_of(design));
-        Ok(Some(fitted))
+        Ok(tokens)
     }
 }

@@ -38,7 +38,7 @@ impl<'a> Steps<'a> {
     pub fn new(recipe: &'a Recipe, name: &'a str) -> Self {
         let mut evaluate = Evaluate::new(recipe, name);
         evaluate.judged_on = HeldOut::Validation;
-        // Steps never abstain, so that another `abstain` needs no new search.
+        // Candidates never abstain, so that another `abstain` needs no new search.
         evaluate.abstain = None;
         evaluate.measures_trimming = false;
         let artifacts = recipe.artifacts().filter(|artifact| artifact.model_name == name);

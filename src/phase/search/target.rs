@@ -10,11 +10,13 @@ use crate::phase::calibrate::{self, Calibrate};
 use crate::phase::export::Export;
 use crate::phase::prepare::{self, HeldOut};
 use crate::pipeline::{Context, Phase, Step, run_nested};
-use crate::recipe::{Artifact, Gates, Metric, Recipe};
+use crate::recipe::{Abstain, Artifact, Gates, Metric, Recipe};
 use crate::registry::Evidence;
 
 /// What the card and the evidence are taken to add to a bundle, where no gate hangs on it.
 const USUAL_METADATA_MIB: f64 = 0.125;
+/// The share of a size gate that is kept free for the figures of later measurements, and of a generator's other prompts.
+const SPARE: f64 = 0.005;
 
 #[derive(Clone)]
 pub struct Target {
@@ -32,7 +34,8 @@ impl Target {
         let mut gates = artifact.gates();
         gates.retain(|metric, _| !metric.is_quality());
         let mut export = Export::new(recipe, artifact);
-        export.abstain = None;
+        // Candidates never abstain, but hold the file that abstaining by novelty will need.
+        export.private &= export.abstain.take().and_then(Abstain::novelty).is_none();
         Self {
             export,
             calibrate: Calibrate { judged_on: HeldOut::Validation, ..calibrate },
@@ -53,22 +56,17 @@ impl Target {
     /// Room for the card and the evidence. Of the test set, this reads only how many rows and slices it has, and it is
     /// rounded so that a few more of them start no new search.
     pub fn metadata_mib(&self, context: &Context) -> Result<f64> {
-        if self.most_mib().is_none() {
-            return Ok(USUAL_METADATA_MIB);
-        }
+        let Some(most) = self.most_mib() else { return Ok(USUAL_METADATA_MIB) };
         let step = self.export.name.step(Phase::Prepare);
         let prepared: prepare::Report = context.read(&step, prepare::REPORT)?;
         let judged: Gold = context.read(&step, self.judged_on.file())?;
         let validation: Gold = context.read(&step, prepare::VALIDATION)?;
         let slices: usize = judged.slices.values().map(|values| values.len()).sum();
         let sets = prepared.splits.len().saturating_sub(3);
-        let bytes = Evidence::most_bytes(
-            &validation.rows,
-            judged.rows.len(),
-            sets + slices,
-            self.calibrate.measure.requests,
-        );
-        Ok(store::mib(bytes.next_multiple_of(16 << 10) as u64))
+        let requests = self.calibrate.measure.requests;
+        let bytes = Evidence::expected_bytes(&validation.rows, judged.rows.len(), sets + slices, requests)
+            + serde_json::to_vec(&prepared.descriptions)?.len();
+        Ok(store::mib(bytes.next_multiple_of(16 << 10) as u64) + SPARE * most)
     }
 
     /// Exports a trained model, and times it too if `times`.
@@ -85,6 +83,11 @@ impl Target {
         }
         benchmark.size_mib += self.metadata_mib(context)?;
         Ok(benchmark)
+    }
+
+    /// How far it is over its size gate, or under it if negative.
+    pub fn excess_mib(&self, benchmark: &Benchmark) -> f64 {
+        self.most_mib().map_or(f64::MIN, |most| benchmark.size_mib - most)
     }
 
     /// The gates that it fails, each with the words for that.

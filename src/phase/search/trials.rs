@@ -3,6 +3,8 @@
 use anyhow::Result;
 use toolkit_runtime::manifest::Origin;
 use toolkit_runtime::model::output::Reads;
+use toolkit_runtime::model::trained::Model;
+use toolkit_store as store;
 
 use super::answers::Answers;
 use super::candidate::{self, Candidate, Goal};
@@ -31,18 +33,28 @@ impl Trials<'_> {
         }
     }
 
-    /// A smaller one is tried too if none of the finalists passes once it is trained.
     fn largest_that_fit(&mut self, full: &Candidate) -> Result<()> {
-        let designs = self.shortlist.designs.iter().rev().filter(|design| **design != Design::FULL);
-        for (tried, design) in designs.enumerate() {
-            if tried >= FINALISTS && self.candidates.iter().any(Candidate::passes) {
-                break;
-            }
+        let mut designs = self.shortlist.designs.clone();
+        designs.retain(|design| *design != Design::FULL);
+        let (mut smaller, finalists) = designs.split_at(designs.len().saturating_sub(FINALISTS));
+        for design in finalists.iter().rev() {
             if design.shape.is_some() {
                 self.train(*design)?;
             } else {
                 self.trim(full, *design)?;
             }
+        }
+        if self.candidates.iter().any(Candidate::passes) {
+            return Ok(());
+        }
+        // They are too slow once trained. Halving finds the largest that is not.
+        while !smaller.is_empty() {
+            let middle = smaller.len() / 2;
+            smaller = if self.train(smaller[middle])?.passes() {
+                &smaller[middle + 1..]
+            } else {
+                &smaller[..middle]
+            };
         }
         Ok(())
     }
@@ -83,13 +95,23 @@ impl Trials<'_> {
         }
         let candidate = self.measure(&train)?;
         self.candidates.push(candidate.clone());
-        Ok(candidate)
+        // Repairing int8 makes a model larger than it was untrained.
+        let Some(excess_mib) = candidate.excess_mib.filter(|_| design.shape.is_some() && self.steps.trims())
+        else {
+            return Ok(candidate);
+        };
+        let width = Model::read_architecture(&self.context.path(&train.id(), train::MODEL))?.hidden_size;
+        // No export stores a value in less than half a byte.
+        let too_many = (excess_mib / store::mib(width as u64 / 2)).ceil() as usize;
+        let most_tokens = Some(candidate.vocabulary.saturating_sub(too_many));
+        self.trim(&candidate, Design { most_tokens, ..Design::FULL })
     }
 
-    fn trim(&mut self, parent: &Candidate, design: Design) -> Result<()> {
-        let candidate = self.measure(&self.steps.trimmed(&parent.name, design))?;
-        self.candidates.push(Candidate { trained_as: parent.name.clone(), ..candidate });
-        Ok(())
+    fn trim(&mut self, parent: &Candidate, design: Design) -> Result<Candidate> {
+        let measured = self.measure(&self.steps.trimmed(&parent.name, design))?;
+        let candidate = Candidate { trained_as: parent.trained_as.clone(), ..measured };
+        self.candidates.push(candidate.clone());
+        Ok(candidate)
     }
 
     fn measure(&mut self, train: &Train) -> Result<Candidate> {
@@ -121,8 +143,11 @@ impl Trials<'_> {
             keeps_quality: report.validation >= least - 1e-12,
             misses: Vec::new(),
             distance: 0.0,
+            excess_mib: None,
         };
+        let mut excesses = Vec::new();
         for (target, benchmark) in self.steps.targets.iter().zip(&benchmarks) {
+            excesses.extend(Some(target.excess_mib(benchmark)).filter(|excess| *excess > 0.0));
             for (words, failed) in target.misses(benchmark) {
                 candidate.miss(words, candidate::distance(&failed));
             }
@@ -130,6 +155,9 @@ impl Trials<'_> {
         if !candidate.keeps_quality {
             let score = report.validation;
             candidate.miss(format!("validation is {score:.4}, min {least:.4}"), 1.0 - score / least);
+        }
+        if excesses.len() == candidate.misses.len() {
+            candidate.excess_mib = excesses.into_iter().reduce(f64::max);
         }
         Ok(candidate)
     }

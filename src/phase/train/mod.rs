@@ -177,7 +177,7 @@ impl<'a> Train<'a> {
         }
         let hints = Hints {
             descriptions: context.read::<prepare::Report>(&self.prepared(), prepare::REPORT)?.descriptions,
-            unlabelled: if self.teacher.is_none() { self.unlabelled.texts(context)? } else { Vec::new() },
+            unlabelled: self.unlabelled.texts(context)?,
             has_teacher: self.teacher.is_some() || self.options.student.is_some(),
         };
         let start = Start::new(base, rows, hints, &self.options, parent.as_ref()).map_err(|error| {
@@ -243,7 +243,7 @@ impl<'a> Train<'a> {
         device: &TrainDevice,
     ) -> Result<Forecast> {
         let altered = if self.teacher.is_some() { start.altered_count().min(start.rows.len()) } else { 0 };
-        let rows = Rows { trained: start.rows.len() + altered, validation };
+        let rows = Rows { trained: start.rows.len() + altered + start.taught, validation };
         Forecast::new(start, layers, self.layers.is_none() && !self.is_candidate, rows, device)
     }
 
@@ -350,7 +350,6 @@ impl Step for Train<'_> {
         }
         let start = log::quietly(|| self.outline(context))?;
         start.check_weights(&self.named_layers(start.base.architecture.layers.len())?)?;
-        self.unlabelled.texts(context)?;
         Ok(())
     }
 
@@ -405,7 +404,7 @@ impl Step for Train<'_> {
             if history.scores.len() > 2 || given.epochs.is_some() || budget.is_some() {
                 messages::advise(name, &history, budget.is_some());
             }
-        } else if self.options.trains() && start.few_shot.is_none() {
+        } else if self.options.trains() && start.few_shot.is_none() && self.options.student.is_none() {
             let count = validation.len();
             log::info(format_args!(
                 "train {name}: {count} validation rows cannot choose an epoch, so the last is kept"

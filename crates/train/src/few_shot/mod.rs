@@ -39,7 +39,7 @@ pub const MOST_UNLABELLED: usize = 20_000;
 pub struct Hints {
     pub descriptions: Descriptions,
     pub unlabelled: Vec<String>,
-    /// Whether another model teaches this one, and so answers the unlabelled texts.
+    /// Whether another model teaches this one, and so answers the `unlabelled` texts.
     pub has_teacher: bool,
 }
 

@@ -18,6 +18,8 @@ pub struct FullTraining<'a> {
     pub architecture: &'a Architecture,
     pub settings: Settings,
     pub rows: usize,
+    /// The unlabelled texts that a student learns too.
+    pub taught: usize,
     /// Of a typical row.
     pub size: Size,
 }
@@ -31,7 +33,7 @@ pub fn settings(given: &TrainSettings, student: &Architecture, full: &FullTraini
     }
     let tags = student.output.reads == Reads::EachToken;
     // A classifier reads an altered copy beside each row.
-    let samples = if tags { full.rows } else { 2 * full.rows };
+    let samples = full.taught + if tags { full.rows } else { 2 * full.rows };
     let spent = (full.settings.epochs * full.rows) as f64 * full.size.products(full.architecture);
     let affordable = spent.min(MOST_PRODUCTS) / full.size.products(student);
     let epochs = affordable.min(MOST_TOKENS / full.size.tokens as f64) / samples as f64;

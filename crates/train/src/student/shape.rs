@@ -40,27 +40,34 @@ impl Shape {
     pub fn all_below(full: &Architecture) -> Vec<Self> {
         let whole = full.layers.len();
         let pruned = |depth, thinning| Self::Pruned { depth, thinning };
+        if full.output.generates() {
+            return (1..whole).map(|depth| pruned(depth, 1)).collect();
+        }
+        let mut shapes: Vec<Self> = Vec::new();
+        let mut larger: Vec<Self> = Vec::new();
         // A decoder's states are too unlike a BERT's, and a BERT reads a pair by its token types.
         if full.family.decoder || (full.pair_separator.is_some() && !full.takes_token_types()) {
-            let mut shapes =
-                if full.output.generates() { Vec::new() } else { vec![pruned(1, 4), pruned(1, 2)] };
-            shapes.extend((1..whole).map(|depth| pruned(depth, 1)));
-            return shapes;
+            larger.extend((1..=whole).flat_map(|depth| [4, 2, 1].map(|thinning| pruned(depth, thinning))));
+            larger.sort_by_key(|shape| shape.layer_weights(full));
+        } else {
+            let sizes = if full.output.reads == Reads::Pooled { FOR_LABELS } else { FOR_TAGS };
+            let narrower = sizes.into_iter().filter(|(width, _)| *width < full.hidden_size);
+            shapes.extend(narrower.map(|(width, depth)| Self::Narrow { width, depth: depth.min(whole) }));
+            let most = (2 * whole).div_ceil(3);
+            larger.extend([pruned(whole.div_ceil(2), 4), pruned(most, 2), pruned(most, 1)]);
         }
-        let sizes = if full.output.reads == Reads::Pooled { FOR_LABELS } else { FOR_TAGS };
-        let narrower = sizes.into_iter().filter(|(width, _)| *width < full.hidden_size);
-        let mut shapes: Vec<Self> =
-            narrower.map(|(width, depth)| Self::Narrow { width, depth: depth.min(whole) }).collect();
-        for shape in [pruned(whole.div_ceil(2), 4), pruned((2 * whole).div_ceil(3), 2)] {
-            if shapes.last().is_none_or(|last| 2 * shape.layer_weights(full) >= 3 * last.layer_weights(full))
-            {
+        // Shapes that are nearer than this score too much alike to be worth a training each.
+        let is_well_above =
+            |shape: Self, below: Self| 5 * shape.layer_weights(full) >= 7 * below.layer_weights(full);
+        for shape in larger {
+            if shape != pruned(whole, 1) && shapes.last().is_none_or(|last| is_well_above(shape, *last)) {
                 shapes.push(shape);
             }
         }
         shapes
     }
 
-    pub fn depth(self) -> usize {
+    fn depth(self) -> usize {
         let (Self::Narrow { depth, .. } | Self::Pruned { depth, .. }) = self;
         depth
     }
@@ -133,9 +140,12 @@ mod tests {
     #[test]
     fn an_encoder_is_narrowed_and_a_decoder_only_pruned() {
         let labels = || Output::pooled(vec!["a".into(), "b".into()], Loss::Softmax);
-        assert_eq!(names("bert", labels(), 384, 6), "1l-32w 1l-64w 1l-96w 2l-128w 2l-192w 3l-256w 4l-half");
-        assert!(names("mpnet", labels(), 768, 12).ends_with("3l-256w 4l-384w 6l-quarter 8l-half"));
-        assert_eq!(names("llama", labels(), 384, 3), "1l-quarter 1l-half 1l 2l");
+        assert_eq!(
+            names("bert", labels(), 384, 6),
+            "1l-32w 1l-64w 1l-96w 2l-128w 2l-192w 3l-256w 4l-half 4l"
+        );
+        assert!(names("mpnet", labels(), 768, 12).ends_with("3l-256w 4l-384w 6l-quarter 8l-half 8l"));
+        assert_eq!(names("llama", labels(), 384, 3), "1l-quarter 1l 3l-quarter 3l-half");
         assert_eq!(names("llama", Output::next_token(), 384, 3), "1l 2l");
     }
 }
