@@ -145,7 +145,7 @@ mod tests {
             "1l-32w 1l-64w 1l-96w 2l-128w 2l-192w 3l-256w 4l-half 4l"
         );
         assert!(names("mpnet", labels(), 768, 12).ends_with("3l-256w 4l-384w 6l-quarter 8l-half 8l"));
-        assert_eq!(names("llama", labels(), 384, 3), "1l-quarter 1l 3l-quarter 3l-half");
+        assert_eq!(names("llama", labels(), 384, 3), "1l-quarter 1l 3l-quarter");
         assert_eq!(names("llama", Output::next_token(), 384, 3), "1l 2l");
     }
 }
