@@ -5,6 +5,7 @@
 
 pub mod activations;
 mod adapters;
+mod altering;
 mod augment;
 pub mod base;
 pub mod baseline;

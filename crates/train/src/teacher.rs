@@ -9,10 +9,15 @@ use rand::rngs::ChaCha8Rng;
 use serde::{Deserialize, Serialize};
 use toolkit_runtime::decode::options::DecodeOptions;
 use toolkit_runtime::example::Example;
+use toolkit_runtime::kernels::Matrix;
+use toolkit_runtime::model::param::Module;
+use toolkit_runtime::model::trained::Model;
 use toolkit_runtime::row::{Line, Row};
 use toolkit_runtime::task::Task;
 use toolkit_store::log;
 
+use crate::altering::Alterer;
+use crate::device::TrainDevice;
 use crate::model::inference::Inference;
 
 /// Softens the teacher's probabilities, so that its second thoughts count.
@@ -28,8 +33,9 @@ const MOST_COPIES: usize = 20;
 const CHUNK: usize = 1024;
 
 pub struct Teacher {
-    pub task: Task,
-    pub model: Box<dyn Inference>,
+    task: Task,
+    model: Box<dyn Inference>,
+    token_table: Matrix,
 }
 
 /// What a teacher is asked.
@@ -67,6 +73,11 @@ pub fn altered_count(rows: usize, tokens: usize) -> usize {
 }
 
 impl Teacher {
+    pub fn new(model: Model, task: Task, device: &TrainDevice) -> Self {
+        let token_table = model.weights[&Module::Embedding.param()].clone();
+        Self { task, model: device.load(&model.architecture, model.weights), token_table }
+    }
+
     /// `name` is for the progress bar.
     pub fn ask(&self, name: &str, questions: Questions) -> Result<TeacherAnswers> {
         let Questions { rows, altered, unlabelled, seed } = questions;
@@ -75,8 +86,9 @@ impl Teacher {
         let mut random = ChaCha8Rng::seed_from_u64(seed);
         let mut shuffled: Vec<&Row> = rows.iter().collect();
         shuffled.shuffle(&mut random);
+        let alterer = Alterer::new(rows, &self.task.tokenizer, &self.token_table);
         let copies: Vec<String> =
-            shuffled.iter().cycle().take(altered).map(|row| altered_text(rows, row, &mut random)).collect();
+            shuffled.iter().cycle().take(altered).map(|row| alterer.alter(row, &mut random)).collect();
         let texts: Vec<String> =
             rows.iter().filter(|_| !classes.is_empty()).map(|row| row.text.clone()).collect();
 
@@ -150,27 +162,4 @@ impl TeacherAnswers {
             }
         }
     }
-}
-
-/// A text near the training set but not in it, on which the teacher has something new to say: a row with some of
-/// its words dropped or taken from another.
-fn altered_text(rows: &[Row], row: &Row, random: &mut impl Rng) -> String {
-    let mut words: Vec<&str> = row.text.split_whitespace().collect();
-    let other: Vec<&str> = rows.choose(random).unwrap_or(row).text.split_whitespace().collect();
-    if random.random_bool(0.5) {
-        let end = random.random_range(0..=words.len()).max(words.len() / 3);
-        let start = random.random_range(0..=other.len()).min(other.len() * 2 / 3);
-        words.truncate(end);
-        words.extend(&other[start..]);
-    } else {
-        words.retain(|_| random.random_bool(0.8));
-        for word in &mut words {
-            if let Some(&replacement) = other.choose(random)
-                && random.random_bool(0.1)
-            {
-                *word = replacement;
-            }
-        }
-    }
-    if words.is_empty() { row.text.clone() } else { words.join(" ") }
 }

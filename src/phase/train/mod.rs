@@ -286,7 +286,7 @@ impl<'a> Train<'a> {
         }
         let Some(name) = &self.teacher else { return Ok(None) };
         let (model, task) = load(context, name, None)?;
-        let teacher = Teacher { task, model: device.load(&model.architecture, model.weights) };
+        let teacher = Teacher::new(model, task, device);
         let questions = Questions {
             rows: &start.rows,
             altered: start.altered_count().min(start.rows.len().saturating_mul(epochs)),

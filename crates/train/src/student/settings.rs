@@ -50,8 +50,8 @@ pub fn settings(given: &TrainSettings, student: &Architecture, full: &FullTraini
     let rate = (0.2 / student.hidden_size as f64).min(2e-3) * (batch_size as f64 / 64.0).sqrt();
     TrainSettings {
         learning_rate: Some((rate * 1e6).round() / 1e6),
-        // A tagger meets many words that training lacks, whose rows must stay comparable to the others.
-        embedding_rate: Some(if tags { 0.2 } else { 1.0 }),
+        // The rows of words that training lacks must stay comparable to the others.
+        embedding_rate: Some(0.2),
         freeze: 0,
         lora: None,
         ..settings
