@@ -55,7 +55,7 @@ pub fn profile(options: &Options, reference: &str, file: Option<&Path>, load: &L
 }
 
 /// Sends up to `requests` distinct texts at each concurrency.
-pub fn measure_levels(
+fn measure_levels(
     options: &Options,
     bundle: &Bundle,
     mut texts: Vec<String>,
@@ -72,7 +72,7 @@ pub fn measure_levels(
     measure::profile(&bundle.path, &texts, concurrency, options.threads(), Duration::from_secs(120))
 }
 
-pub fn recipe_texts(options: &Options, bundle: &Bundle) -> Result<Vec<String>> {
+fn recipe_texts(options: &Options, bundle: &Bundle) -> Result<Vec<String>> {
     let gold = recipe_rows(options, bundle)?;
     Ok(gold.rows.into_iter().map(|row| row.text).collect())
 }

@@ -1,22 +1,18 @@
-//! `report`: the run on one page. An artifact that was never measured under load is measured now.
+//! `report`: the run on one page. It runs no model.
 
 use std::path::Path;
 
 use anyhow::Result;
 use serde_json::json;
-use toolkit_store::{atomic, log};
+use toolkit_store::atomic;
 
 use super::args::Options;
 use super::output::present;
-use super::profile::{measure_levels, recipe_texts};
-use crate::measure::Level;
-use crate::phase::{self, USUAL_CONCURRENCY};
+use crate::phase;
 use crate::pipeline::Request;
 use crate::recipe::Recipe;
 use crate::registry::{Bundle, Registry, Status};
 use crate::report;
-
-const REQUESTS_PER_LEVEL: usize = 100;
 
 pub fn report(options: &Options, output: Option<&Path>) -> Result<()> {
     let recipe = Recipe::load(&options.recipe, &[])?;
@@ -28,22 +24,11 @@ pub fn report(options: &Options, output: Option<&Path>) -> Result<()> {
         if !in_use || entry.status == Status::TornDown {
             continue;
         }
-        let mut bundle = Bundle::open(&entry.path)?;
-        if bundle.evidence.load.is_empty() {
-            match measure_load(options, &bundle) {
-                Ok(levels) => bundle.evidence.load = levels,
-                Err(error) => log::warn(format_args!("{} is not profiled: {error:#}", entry.name)),
-            }
-        }
-        staged.push((entry, bundle.evidence));
+        let evidence = Bundle::open(&entry.path)?.evidence;
+        staged.push((entry, evidence));
     }
     let path = output.map_or_else(|| options.artifacts.join("report.html"), Path::to_owned);
     atomic::write(&path, report::page(&recipe, &steps, &staged, &options.artifacts))?;
     let json = json!({"path": std::path::absolute(&path)?});
     present(options, &json, || format!("wrote {}\n", path.display()))
-}
-
-fn measure_load(options: &Options, bundle: &Bundle) -> Result<Vec<Level>> {
-    let texts = recipe_texts(options, bundle)?;
-    measure_levels(options, bundle, texts, REQUESTS_PER_LEVEL, &USUAL_CONCURRENCY)
 }

@@ -26,5 +26,5 @@ pub use forecast::forecast;
 pub use pins::all_pins;
 pub use plan::{carry_out, run};
 pub use prepare::TaskRows;
-pub use results::{judged_rows, last_failure, losses, old_work, wrong_rows};
+pub use results::{Validated, judged_rows, last_failure, losses, old_work, validated};
 pub use task_reader::TaskReader;

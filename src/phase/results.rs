@@ -6,14 +6,16 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 use serde_json::Value;
 use strum::VariantArray;
+use toolkit_runtime::prediction::Prediction;
 use toolkit_runtime::score::metrics::Gold;
 use toolkit_store as store;
 use toolkit_train::checkpoint::History;
 
 use super::prepare::HeldOut;
-use super::{plan, train, validate};
+use super::{evaluate, plan, train, validate};
+use crate::measure::Quality;
 use crate::pipeline::{self, Phase, Request, Work};
-use crate::recipe::Recipe;
+use crate::recipe::{Recipe, TaskSettings};
 
 const WEEK: Duration = Duration::from_secs(7 * 86_400);
 
@@ -61,13 +63,26 @@ pub fn losses(artifacts: &Path, model: &str) -> Vec<f32> {
     store::read_json::<History>(&folder.join(train::HISTORY)).unwrap_or_default().losses
 }
 
-/// The rows that an artifact got wrong when it was last validated, the most confident first.
-pub fn wrong_rows(artifacts: &Path, artifact: &str) -> Vec<Value> {
-    let Some(folder) = Work::new(artifacts, &Phase::Validate.of(artifact)).last_folder() else {
-        return Vec::new();
-    };
-    let text = std::fs::read_to_string(folder.join(validate::WRONG)).unwrap_or_default();
-    text.lines().filter_map(|line| serde_json::from_str(line).ok()).collect()
+/// What `validate` found of an artifact, as `predict` answers.
+pub struct Validated {
+    pub quality: Quality,
+    /// The rows that it got wrong, the most confident first.
+    pub wrong: Vec<Value>,
+    pub predictions: Vec<Prediction>,
+}
+
+/// From when it was last validated, if it was.
+pub fn validated(artifacts: &Path, artifact: &str, task: &TaskSettings) -> Option<Validated> {
+    let folder = Work::new(artifacts, &Phase::Validate.of(artifact)).last_folder()?;
+    let quality: Quality = store::read_json(&folder.join(validate::METRICS)).ok()?;
+    let file =
+        evaluate::answers_file(HeldOut::judged(task), quality.first.format.zip(quality.first.decoding));
+    let wrong = std::fs::read_to_string(folder.join(validate::WRONG)).ok()?;
+    Some(Validated {
+        quality,
+        wrong: wrong.lines().filter_map(|line| serde_json::from_str(line).ok()).collect(),
+        predictions: store::read_json(&folder.join(file)).ok()?,
+    })
 }
 
 /// Results but for each step's last, and what runs that were cut off a week or more ago have left. A step that is

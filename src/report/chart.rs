@@ -11,7 +11,7 @@ const BOTTOM_MARGIN: f64 = 38.0;
 /// A line with more points than this has no dots on them.
 const MAX_DOTS: usize = 11;
 /// Okabe and Ito's, which stay apart under colour blindness.
-const COLOURS: [&str; 7] = ["#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#555555"];
+const COLOURS: [&str; 7] = ["#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#999999"];
 
 #[derive(Clone, Copy)]
 pub struct Point {
@@ -22,6 +22,14 @@ pub struct Point {
 pub struct Series {
     pub name: String,
     pub points: Vec<Point>,
+}
+
+pub struct Chart<'a> {
+    title: &'a str,
+    x_label: &'a str,
+    y_label: &'a str,
+    /// A level that is drawn across it.
+    pub baseline: Option<f64>,
 }
 
 struct Axis {
@@ -123,28 +131,37 @@ impl Plot {
     }
 }
 
-/// A series of one point is a dot, and a longer one a line.
-pub fn chart(title: &str, x_label: &str, y_label: &str, all_series: &[Series]) -> Markup {
-    let points: Vec<Point> = all_series.iter().flat_map(|series| series.points.iter().copied()).collect();
-    if points.is_empty() {
-        return html! {};
+impl<'a> Chart<'a> {
+    pub fn new(title: &'a str, x_label: &'a str, y_label: &'a str) -> Self {
+        Self { title, x_label, y_label, baseline: None }
     }
-    let has_lines = all_series.iter().any(|series| series.points.len() > 1);
-    let plot = Plot {
-        x_axis: Axis::new(points.iter().map(|point| point.x), true),
-        y_axis: Axis::new(points.iter().map(|point| point.y), has_lines),
-    };
-    let coloured: Vec<(&Series, &str)> = all_series.iter().zip(COLOURS.into_iter().cycle()).collect();
-    html! {
-        figure {
-            figcaption { (title) }
-            svg viewBox=(format!("0 0 {WIDTH} {HEIGHT}")) role="img" aria-label=(title) {
-                (plot.axes(x_label, y_label))
-                @for (series, colour) in &coloured { (plot.draw(series, colour)) }
-            }
-            p.legend {
-                @for (series, colour) in &coloured {
-                    span { b style=(format!("color:{colour}")) { "● " } (series.name) } " "
+
+    /// A series of one point is a dot, and a longer one a line.
+    pub fn draw(&self, all_series: &[Series]) -> Markup {
+        let points: Vec<Point> = all_series.iter().flat_map(|series| series.points.iter().copied()).collect();
+        if points.is_empty() {
+            return html! {};
+        }
+        let plot = Plot {
+            x_axis: Axis::new(points.iter().map(|point| point.x), true),
+            y_axis: Axis::new(points.iter().map(|point| point.y).chain(self.baseline), false),
+        };
+        let coloured: Vec<(&Series, &str)> = all_series.iter().zip(COLOURS.into_iter().cycle()).collect();
+        html! {
+            figure {
+                figcaption { (self.title) }
+                svg viewBox=(format!("0 0 {WIDTH} {HEIGHT}")) role="img" aria-label=(self.title) {
+                    (plot.axes(self.x_label, self.y_label))
+                    @if let Some(level) = self.baseline {
+                        line.baseline x1=(LEFT_MARGIN) x2=(WIDTH - RIGHT_MARGIN) y1=(plot.y(level)) y2=(plot.y(level)) {}
+                    }
+                    @for (series, colour) in &coloured { (plot.draw(series, colour)) }
+                }
+                p.legend {
+                    @for (series, colour) in &coloured {
+                        span { b style=(format!("color:{colour}")) { "● " } (series.name) } " "
+                    }
+                    @if self.baseline.is_some() { span { b { "╌ " } "baseline, a linear model on n-grams" } }
                 }
             }
         }

@@ -1,39 +1,101 @@
-//! Tables of the rows that an artifact got wrong.
+//! Where one artifact goes wrong on the judged rows.
 
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
 use maud::{Markup, html};
 use serde_json::Value;
+use toolkit_runtime::score::metrics::Metrics;
 
+use super::answers::{Item, describe, items, shown_text, wrong_spans};
+use super::chart::{Chart, Point, Series};
+use super::confusion::confusion;
 use super::grid::grid;
+use crate::phase::Validated;
 use crate::table;
 
-const ROWS_SHOWN: usize = 10;
-const CHARACTERS_SHOWN: usize = 400;
+const ROWS_SHOWN: usize = 15;
+/// A mistake with this score is about as often the label's as the model's.
+const SURE: f64 = 0.9;
+const COVERAGE_POINTS: usize = 20;
 
-/// A field with one of its values, or a label, whose value is empty.
-#[derive(PartialEq)]
-struct Item<'a> {
-    name: &'a str,
-    value: &'a str,
-}
-
-/// `wrong` has the most confident mistakes first.
-pub fn mistakes(artifact: &str, wrong: &[Value], private: bool) -> Markup {
+/// `id` is the task's number on the page. A private task's rows are not quoted.
+pub fn mistakes(id: usize, task: &str, validated: &Validated, private: bool) -> Markup {
+    let Validated { quality, wrong, predictions } = validated;
+    let metrics = &quality.first.metrics;
+    let has_one_label = metrics.accuracy.is_some();
+    let cut = predictions.iter().filter(|prediction| prediction.truncated).count();
+    // An abstention counts as a miss, though its guess may be right.
+    let is_mistake = |row: &&Value| !has_one_label || items(&row["expected"]) != items(&row["given"]);
+    let wrong: Vec<&Value> = wrong.iter().filter(is_mistake).collect();
+    let (sure, others) = wrong.split_at(wrong.partition_point(|row| confidence(row) >= SURE));
     html! {
-        @if !wrong.is_empty() {
-            h3 { "Most confused by " (artifact) }
-            (grid(&commonest_confusions(wrong)))
-            @if !private {
-                h3 { "Its most confident mistakes" }
-                (grid(&most_confident(wrong)))
+        p {
+            (format!("{} of {} rows have a mistake. ", wrong.len(), predictions.len()))
+            @if cut > 0 {
+                span.failed { (format!("{cut} texts or answers were cut for their length.")) }
+            } @else { "No text was cut." }
+        }
+        (scores(metrics))
+        div.charts { (coverage(validated, &wrong)) }
+        @if has_one_label && !wrong.is_empty() {
+            (confusion(id, &wrong, metrics, private))
+        } @else if !wrong.is_empty() {
+            h3 { "Commonest confusions" }
+            (grid(&commonest_confusions(&wrong)))
+        }
+        @if !private && !sure.is_empty() {
+            h3 { "Likely label errors" }
+            p {
+                (format!("On {} rows the model is at least {SURE} sure of another answer, so check their labels first. ", sure.len()))
+                @if has_one_label { code { "toolkit audit " (task) } " finds such rows among those of training." }
             }
+            (rows(sure))
+        }
+        @if !private && !others.is_empty() {
+            h3 { "Other mistakes, the surest first" }
+            (rows(others))
         }
     }
 }
 
-fn commonest_confusions(wrong: &[Value]) -> Vec<Vec<String>> {
+fn confidence(row: &Value) -> f64 {
+    row["confidence"].as_f64().unwrap_or(0.0)
+}
+
+fn scores(metrics: &Metrics) -> Markup {
+    let mut by_label = metrics.per_label_rows();
+    let f1 = |row: &Vec<String>| metrics.per_label[&row[0]].f1;
+    by_label[1..].sort_by(|a, b| f1(a).total_cmp(&f1(b)));
+    let slices = metrics.slice_rows();
+    html! {
+        details open[by_label.len() <= ROWS_SHOWN] {
+            summary { "Each label or field, the worst first" }
+            (grid(&by_label))
+        }
+        @if !slices.is_empty() {
+            details open[slices.len() <= ROWS_SHOWN] { summary { "Slices" } (grid(&slices)) }
+        }
+    }
+}
+
+/// What abstaining on the least sure rows would buy. Rows of one score are answered together or not at all.
+fn coverage(validated: &Validated, wrong: &[&Value]) -> Markup {
+    let mut scores: Vec<f64> =
+        validated.predictions.iter().map(|one| one.confidence.unwrap_or(0.0)).collect();
+    scores.sort_by(|a, b| b.total_cmp(a));
+    let mut points: Vec<Point> = Vec::new();
+    for step in (1..=COVERAGE_POINTS).filter(|_| !scores.is_empty()) {
+        let least = scores[(step * scores.len()).div_ceil(COVERAGE_POINTS) - 1];
+        let answered = scores.partition_point(|score| *score >= least) as f64;
+        let mistaken = wrong.partition_point(|row| confidence(row) >= least) as f64;
+        points.push(Point { x: answered / scores.len() as f64, y: 1.0 - mistaken / answered });
+    }
+    let series = [Series { name: "the surest rows first".into(), points }];
+    Chart::new("Accuracy against coverage", "share of rows answered", "share wholly right").draw(&series)
+}
+
+fn commonest_confusions(wrong: &[&Value]) -> Vec<Vec<String>> {
     let mut counts: BTreeMap<(String, String), usize> = BTreeMap::new();
     for row in wrong {
         let expected = items(&row["expected"]);
@@ -45,24 +107,9 @@ fn commonest_confusions(wrong: &[Value]) -> Vec<Vec<String>> {
     let mut counts = Vec::from_iter(counts);
     counts.sort_by_key(|(_, count)| Reverse(*count));
 
-    let mut rows = vec![["expected", "given", "rows"].map(String::from).to_vec()];
+    let mut rows = vec![["missed", "given wrongly", "rows"].map(String::from).to_vec()];
     for ((missed, spurious), count) in counts.into_iter().take(ROWS_SHOWN) {
         rows.push(vec![missed, spurious, count.to_string()]);
-    }
-    rows
-}
-
-fn most_confident(wrong: &[Value]) -> Vec<Vec<String>> {
-    let mut rows = vec![["line", "text", "expected", "given", "confidence"].map(String::from).to_vec()];
-    for row in wrong.iter().take(ROWS_SHOWN) {
-        let text = row["text"].as_str().unwrap_or_default();
-        rows.push(vec![
-            row["line"].to_string(),
-            text.chars().take(CHARACTERS_SHOWN).collect(),
-            describe(&row["expected"]),
-            describe(&row["given"]),
-            table::number(row["confidence"].as_f64(), 2),
-        ]);
     }
     rows
 }
@@ -72,40 +119,21 @@ fn names_only_in(own: &[Item], other: &[Item]) -> String {
     if names.is_empty() { "(nothing)".into() } else { names.join(", ") }
 }
 
-/// An answer's items, one a line, or the error that stands in its place.
-fn describe(answer: &Value) -> String {
-    if let Some(error) = answer["error"].as_str() {
-        return error.to_owned();
-    }
-    let mut lines = Vec::new();
-    for Item { name, value } in items(answer) {
-        lines.push(if value.is_empty() { name.to_owned() } else { format!("{name}: {value}") });
-    }
-    lines.join("\n")
-}
-
-fn items(answer: &Value) -> Vec<Item<'_>> {
-    let mut items = Vec::new();
-    for key in ["label", "labels"] {
-        for name in strings(&answer[key]) {
-            items.push(Item { name, value: "" });
-        }
-    }
-    if let Some(fields) = answer["fields"].as_object() {
-        for (name, values) in fields {
-            for value in strings(values) {
-                items.push(Item { name, value });
+fn rows(wrong: &[&Value]) -> Markup {
+    html! {
+        @for row in wrong.iter().take(ROWS_SHOWN) {
+            dl {
+                dt { "line " (row["line"]) }
+                @if let Some([missed, spurious]) = wrong_spans(row) {
+                    dd { "score " (table::number(row["confidence"].as_f64(), 2)) }
+                    dt { "expected" } dd { (missed) }
+                    dt { "given" } dd { (spurious) }
+                } @else {
+                    dd { (shown_text(row)) }
+                    dt { "expected" } dd { (describe(&row["expected"])) }
+                    dt { "given" } dd { (describe(&row["given"])) " (" (table::number(row["confidence"].as_f64(), 2)) ")" }
+                }
             }
         }
-    }
-    items
-}
-
-/// Of a string, or of a list of strings.
-fn strings(value: &Value) -> Vec<&str> {
-    match value {
-        Value::String(text) => vec![text.as_str()],
-        Value::Array(values) => values.iter().filter_map(Value::as_str).collect(),
-        _ => Vec::new(),
     }
 }

@@ -1,18 +1,22 @@
 //! One self-contained HTML page of a run. maud escapes every value, and the page's policy allows no script, so
 //! the user's text stays text.
 
+mod answers;
 mod chart;
+mod confusion;
 mod grid;
 mod mistakes;
+mod verdict;
 
 use std::path::Path;
 
 use maud::{DOCTYPE, Markup, PreEscaped, html};
 use toolkit_store::log;
 
-use self::chart::{Point, Series, chart};
-use self::grid::grid;
+use self::chart::{Chart, Point, Series};
+use self::grid::{grid, telling_columns};
 use self::mistakes::mistakes;
+use self::verdict::{Staged, Verdict};
 use crate::phase;
 use crate::pipeline::{Outcome, Phase, Report};
 use crate::recipe::Recipe;
@@ -20,12 +24,33 @@ use crate::registry::{Entry, Evidence};
 
 const CURVE_POINTS: usize = 150;
 
-type Staged = (Entry, Evidence);
+/// What the page has of one task.
+struct Section<'a> {
+    name: &'a str,
+    /// Its number on the page.
+    id: usize,
+    staged: Vec<&'a Staged>,
+    verdict: Option<Verdict<'a>>,
+}
+
+impl<'a> Section<'a> {
+    /// An artifact whose last run failed is not recommended, though an earlier version of it is staged.
+    fn new(id: usize, name: &'a str, staged: &'a [Staged], artifacts: &Path) -> Self {
+        let staged: Vec<&Staged> = staged.iter().filter(|(entry, _)| entry.task == name).collect();
+        let mut current = staged.clone();
+        current.retain(|(entry, _)| {
+            entry.selected && phase::last_failure(artifacts, name, &entry.name).is_none()
+        });
+        Self { name, id, verdict: Verdict::of(&current), staged }
+    }
+}
 
 pub fn page(recipe: &Recipe, steps: &[Report], staged: &[Staged], artifacts: &Path) -> String {
     let failed: Vec<&Report> = steps.iter().filter(|step| step.outcome == Outcome::Failed).collect();
     let waiting =
         steps.iter().filter(|step| matches!(step.outcome, Outcome::Stale | Outcome::Blocked)).count();
+    let sections: Vec<Section> =
+        recipe.tasks.keys().enumerate().map(|(id, name)| Section::new(id, name, staged, artifacts)).collect();
     let page = html! {
         (DOCTYPE)
         html lang="en" {
@@ -38,9 +63,19 @@ pub fn page(recipe: &Recipe, steps: &[Report], staged: &[Staged], artifacts: &Pa
             }
             body {
                 h1 { "toolkit report" }
-                p { (log::now()) ": " (staged.len()) " artifacts staged, " (failed.len()) " steps failed, " (waiting) " yet to run" }
-                @for step in failed { p.failed { (step.id) ": " (reason(recipe, step)) } }
-                @for name in recipe.tasks.keys() { (task(recipe, name, staged, artifacts)) }
+                div.verdict {
+                    @for Section { name, verdict, .. } in &sections {
+                        p {
+                            "For " b { (name) } ", "
+                            @if let Some(verdict) = verdict { (verdict.sentence()) } @else { "nothing can be shipped yet." }
+                        }
+                    }
+                    @if failed.is_empty() { p { "No step failed." } }
+                    @for step in failed { p { span.failed { (step.id) " failed: " } (reason(recipe, step)) } }
+                    @if waiting > 0 { p { (waiting) " steps are yet to run; " code { "toolkit status" } " says why." } }
+                }
+                @for section in &sections { (task(recipe, section, artifacts)) }
+                p { small { (log::now()) } }
             }
         }
     };
@@ -65,39 +100,46 @@ fn reason<'a>(recipe: &Recipe, step: &'a Report) -> &'a str {
     }
 }
 
-fn task(recipe: &Recipe, name: &str, staged: &[Staged], artifacts: &Path) -> Markup {
-    let staged: Vec<&Staged> = staged.iter().filter(|(entry, _)| entry.task == name).collect();
-    let metric = staged.first().map_or("", |(entry, _)| entry.metrics.first.metrics.main().0);
+fn task(recipe: &Recipe, section: &Section, artifacts: &Path) -> Markup {
+    let Section { name, id, staged, verdict } = section;
+    let settings = &recipe.tasks[*name];
     let entries: Vec<&Entry> = staged.iter().map(|(entry, _)| entry).collect();
-    let best = match staged.first() {
-        Some((entry, _)) => Some(entry.name.clone()),
-        None => recipe
-            .artifacts()
-            .find(|artifact| artifact.model.task == name)
-            .map(|artifact| artifact.to_string()),
-    };
+    // Where nothing passed, the mistakes of one that was validated may show why.
+    let in_recipe =
+        recipe.artifacts().filter(|artifact| artifact.model.task == *name).map(|one| one.to_string());
+    let mut subjects = verdict.iter().map(|verdict| verdict.ship.0.name.clone()).chain(in_recipe);
+    let subject =
+        subjects.find_map(|artifact| Some((phase::validated(artifacts, &artifact, settings)?, artifact)));
     html! {
         h2 { (name) }
         @for board in Entry::boards(&entries) {
             @if let Some(caption) = board.caption { p { (caption) } }
-            (grid(&board.table))
+            (grid(&telling_columns(&board.table)))
             @if let Some(note) = board.note { p.failed { (note) } }
         }
         div.charts {
-            (chart("Quality against size", "MiB", metric, &series(&staged, score_by_size)))
-            (chart("Quality against latency", "ms, p50", metric, &series(&staged, score_by_latency)))
-            (chart("Training loss", "step", "loss", &loss_curves(recipe, name, artifacts)))
-            (chart("Latency against load", "clients", "ms, p95", &series(&staged, latency_by_load)))
+            (against("Quality against size", "MiB", staged, score_by_size))
+            (against("Quality against latency", "ms, p50", staged, score_by_latency))
+            (Chart::new("Training loss", "step", "loss").draw(&loss_curves(recipe, name, artifacts)))
+            (Chart::new("Latency against load", "clients", "ms, p95").draw(&series(staged, latency_by_load)))
         }
-        @for (entry, evidence) in &staged {
-            (gates(&entry.name, evidence))
-            @let slices = evidence.metrics.first.metrics.slice_rows();
-            @if !slices.is_empty() { details { summary { "Slices of " (entry.name) } (grid(&slices)) } }
-        }
-        @if let Some(best) = best {
-            (mistakes(&best, &phase::wrong_rows(artifacts, &best), recipe.tasks[name].private))
+        @for (entry, evidence) in staged { (gates(&entry.name, evidence)) }
+        @if let Some((validated, artifact)) = subject {
+            h3 { "Where " (artifact) " goes wrong" }
+            (mistakes(*id, name, &validated, settings.private))
         }
     }
+}
+
+/// The main metric of those that were judged on the same rows as the first, with the baseline's.
+fn against(title: &str, x_label: &str, staged: &[&Staged], points: fn(&Evidence) -> Vec<Point>) -> Markup {
+    let Some((first, _)) = staged.first() else { return html! {} };
+    let mut alike = staged.to_vec();
+    alike.retain(|(entry, _)| entry.rows_sha256 == first.rows_sha256);
+    let metrics = &first.metrics.first.metrics;
+    let mut chart = Chart::new(title, x_label, metrics.main().0);
+    chart.baseline = metrics.baseline;
+    chart.draw(&series(&alike, points))
 }
 
 fn gates(artifact: &str, evidence: &Evidence) -> Markup {

@@ -27,6 +27,7 @@ mod prompts;
 mod recorded;
 mod registry;
 mod released;
+mod report;
 mod rows;
 mod same_bytes;
 mod sbatch;

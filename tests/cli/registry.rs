@@ -211,22 +211,6 @@ fn further_sets_and_load_are_gated_and_a_private_task_leaves_its_texts_out() {
 }
 
 #[test]
-fn the_report_keeps_users_text_as_text() {
-    let project = Project::new();
-    let mut test = rows(300..330);
-    test.push(json!({"text": "<script>alert(1)</script>", "label": "<img src=x>"}));
-    project.write("test.jsonl", jsonl(&test));
-    project.run("phase all --set models.tiny.export.gguf-q8_0.gates.rows.min=99").exits(1);
-    project.ok("report");
-    let page = fs::read_to_string(project.path("artifacts/report.html")).unwrap();
-    assert!(page.contains("&lt;script&gt;alert(1)"));
-    assert!(page.contains("&lt;img"));
-    assert!(!page.contains("<script"));
-    assert!(!page.contains("<img"));
-    assert_eq!(page.matches("<svg").count(), 4);
-}
-
-#[test]
 fn gc_keeps_the_last_good_result_of_a_step_that_then_failed_and_what_is_staged_again_lives() {
     let project = Project::new();
     project.ok("phase all");
