@@ -4,7 +4,7 @@ use maud::{Markup, html};
 
 const WIDTH: f64 = 440.0;
 const HEIGHT: f64 = 250.0;
-const LEFT_MARGIN: f64 = 52.0;
+const LEFT_MARGIN: f64 = 66.0;
 const RIGHT_MARGIN: f64 = 16.0;
 const TOP_MARGIN: f64 = 10.0;
 const BOTTOM_MARGIN: f64 = 38.0;

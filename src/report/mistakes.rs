@@ -15,7 +15,7 @@ use crate::phase::Validated;
 use crate::table;
 
 const ROWS_SHOWN: usize = 15;
-/// A mistake with this score is about as often the label's as the model's.
+/// From this score on, a mistake is shown as a likely error of the label.
 const SURE: f64 = 0.9;
 const COVERAGE_POINTS: usize = 20;
 

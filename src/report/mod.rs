@@ -196,6 +196,7 @@ fn loss_curves(recipe: &Recipe, task: &str, artifacts: &Path) -> Vec<Series> {
             curves.push(Series { name: name.clone(), points: smoothed(&losses) });
         }
     }
+    curves.retain(|curve| !curve.points.is_empty());
     curves
 }
 

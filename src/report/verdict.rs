@@ -8,6 +8,7 @@ use crate::table::amount;
 
 /// A larger gap counts though the rows are too few to prove it.
 const NEGLIGIBLE: f64 = 0.01;
+const NEARLY_AS_SMALL: f64 = 1.1;
 
 pub type Staged = (Entry, Evidence);
 
@@ -18,16 +19,20 @@ pub struct Verdict<'a> {
 }
 
 impl<'a> Verdict<'a> {
-    /// The smallest of those that cannot be told from the best. `ranked` has the best first.
+    /// Of those that cannot be told from the best, the smallest, or a faster one that is nearly as small.
+    /// `ranked` has the best first.
     pub fn of(ranked: &[&'a Staged]) -> Option<Self> {
         let best = *ranked.first()?;
         let is_as_good = |(_, evidence): &&Staged| {
             let compared = best.1.compare(evidence);
             compared.is_some_and(|gap| gap.difference <= NEGLIGIBLE && gap.p >= SIGNIFICANCE)
         };
-        let size = |(entry, _): &Staged| entry.benchmark.size_mib;
-        let smallest = ranked.iter().copied().filter(is_as_good).min_by(|a, b| size(a).total_cmp(&size(b)));
-        Some(Self { ship: smallest.unwrap_or(best), best })
+        let size = |(entry, _): &&Staged| entry.benchmark.size_mib;
+        let latency = |(entry, _): &&Staged| entry.benchmark.latency_p50.unwrap_or(f64::MAX);
+        let good = ranked.iter().copied().filter(is_as_good);
+        let least = good.clone().map(|one| size(&one)).fold(f64::MAX, f64::min);
+        let small = good.filter(|one| size(one) <= NEARLY_AS_SMALL * least);
+        Some(Self { ship: small.min_by(|a, b| latency(a).total_cmp(&latency(b))).unwrap_or(best), best })
     }
 
     pub fn sentence(&self) -> Markup {
@@ -50,7 +55,7 @@ impl<'a> Verdict<'a> {
             @if let Some(baseline) = metrics.baseline { (format!(" (baseline {baseline:.4})")) }
             (format!(" in {size} MiB, at {latency} ms a text."))
             @if best.name != entry.name {
-                (format!(" The larger {} has {:.4}, which is within noise of that.", best.name, best.metrics.first.metrics.main().1))
+                (format!(" {} has {:.4}, which is within noise of that, and is larger or slower.", best.name, best.metrics.first.metrics.main().1))
             }
         }
     }

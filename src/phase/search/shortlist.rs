@@ -39,8 +39,8 @@ impl Shortlist {
         let full = start.architecture(&Vec::from_iter(0..depth))?;
         let reads = full.output.reads;
         let budget = steps.train.options.vocabulary_budget.unwrap_or(default_budget(reads));
-        // Common tokens are worth more than the next larger shape, up to about this many.
-        let ample = budget.min(default_budget(reads) / 3);
+        // Common tokens are worth more than the next larger shape, up to about this many. A tagger gains more from size.
+        let ample = budget.min(default_budget(reads) / if reads == Reads::EachToken { 6 } else { 3 });
         let mut shapes: Vec<Option<Shape>> = Shape::all_below(&full).into_iter().map(Some).collect();
         shapes.push(None);
         let design = |shape: Option<Shape>, budget| Design { shape, budget, most_tokens: None };
