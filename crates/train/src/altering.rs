@@ -64,10 +64,11 @@ impl<'a> Alterer<'a> {
         Self { rows, words, used }
     }
 
-    pub fn alter(&self, row: &'a Row, random: &mut impl Rng) -> String {
+    /// With `keeps_order`, words are only replaced: a span hangs on the words around it.
+    pub fn alter(&self, row: &'a Row, keeps_order: bool, random: &mut impl Rng) -> String {
         let mut words: Vec<&str> = row.text.split_whitespace().collect();
         let other: Vec<&str> = self.rows.choose(random).unwrap_or(row).text.split_whitespace().collect();
-        match random.random_range(0..6) {
+        match random.random_range(if keeps_order { 4..6 } else { 0..6 }) {
             0 | 1 => splice(&mut words, &other, random),
             2 | 3 => thin_out(&mut words, &other, random),
             kind => self.replace(&mut words, kind == 4, random),
@@ -149,7 +150,7 @@ mod tests {
             let alterer = Alterer::new(&rows, &tokenizer, &model.weights[&Module::Embedding.param()]);
             let mut random = StdRng::seed_from_u64(0);
             let copies: Vec<String> =
-                rows.iter().cycle().take(9000).map(|row| alterer.alter(row, &mut random)).collect();
+                rows.iter().cycle().take(9000).map(|row| alterer.alter(row, false, &mut random)).collect();
             let words: BTreeSet<&str> = copies.iter().flat_map(|copy| copy.split_whitespace()).collect();
             assert!(words.is_superset(&["lamp", "money", "東京"].into()), "{family}: {words:?}");
             assert!(!words.iter().any(|word| word.contains(['#', 'Ġ', '[', '<'])), "{family}: {words:?}");

@@ -209,11 +209,8 @@ impl Start {
         (sample.iter().map(Vec::len).sum::<usize>() / sample.len().max(1)).max(1)
     }
 
-    /// How many altered copies of the rows a teacher answers. A tagger has enough in its probabilities for each word.
+    /// How many altered copies of the rows a teacher answers.
     pub fn altered_count(&self) -> usize {
-        if self.output.reads == Reads::EachToken {
-            return 0;
-        }
         teacher::altered_count(self.rows.len(), self.mean_tokens())
     }
 

@@ -10,6 +10,7 @@ use serde::{Deserialize, Serialize};
 use toolkit_runtime::decode::options::DecodeOptions;
 use toolkit_runtime::example::Example;
 use toolkit_runtime::kernels::Matrix;
+use toolkit_runtime::model::output::Reads;
 use toolkit_runtime::model::param::Module;
 use toolkit_runtime::model::trained::Model;
 use toolkit_runtime::row::{Line, Row};
@@ -86,9 +87,10 @@ impl Teacher {
         let mut random = ChaCha8Rng::seed_from_u64(seed);
         let mut shuffled: Vec<&Row> = rows.iter().collect();
         shuffled.shuffle(&mut random);
+        let tags = self.task.head.output().reads == Reads::EachToken;
         let alterer = Alterer::new(rows, &self.task.tokenizer, &self.token_table);
         let copies: Vec<String> =
-            shuffled.iter().cycle().take(altered).map(|row| alterer.alter(row, &mut random)).collect();
+            shuffled.iter().cycle().take(altered).map(|row| alterer.alter(row, tags, &mut random)).collect();
         let texts: Vec<String> =
             rows.iter().filter(|_| !classes.is_empty()).map(|row| row.text.clone()).collect();
 

@@ -1,7 +1,6 @@
 //! How long a student is trained, and at what rate.
 
 use toolkit_runtime::model::architecture::Architecture;
-use toolkit_runtime::model::output::Reads;
 
 use crate::options::TrainSettings;
 use crate::settings::Settings;
@@ -31,9 +30,8 @@ pub fn settings(given: &TrainSettings, student: &Architecture, full: &FullTraini
     if student.output.generates() {
         return settings;
     }
-    let tags = student.output.reads == Reads::EachToken;
-    // A classifier reads an altered copy beside each row.
-    let samples = full.taught + if tags { full.rows } else { 2 * full.rows };
+    // An altered copy is read beside each row.
+    let samples = full.taught + 2 * full.rows;
     let spent = (full.settings.epochs * full.rows) as f64 * full.size.products(full.architecture);
     let affordable = spent.min(MOST_PRODUCTS) / full.size.products(student);
     let epochs = affordable.min(MOST_TOKENS / full.size.tokens as f64) / samples as f64;
