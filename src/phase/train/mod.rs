@@ -1,10 +1,10 @@
 //! `train`: cut the base to the chosen layers and tokens, fine-tune it, and save it as Transformers would.
 
+mod files;
 mod messages;
 mod report;
 mod unlabelled;
 
-use std::path::Path;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context as _, Result};
@@ -12,17 +12,13 @@ use serde::Serialize;
 use serde_json::json;
 use toolkit_runtime::choices::Export;
 use toolkit_runtime::digest::Digest;
-use toolkit_runtime::head::Head;
 use toolkit_runtime::head::interface::Reading;
 use toolkit_runtime::manifest::Origin;
 use toolkit_runtime::model::trained::Model;
-use toolkit_runtime::novelty::Novelty;
 use toolkit_runtime::row::Row;
 use toolkit_runtime::score::metrics::Gold;
-use toolkit_runtime::task::Task;
-use toolkit_runtime::text::tokenizer::Tokenizer;
 use toolkit_store::location::Location;
-use toolkit_store::{atomic, checkpoint, log};
+use toolkit_store::{atomic, log};
 use toolkit_train::budget::{Forecast, Rows};
 use toolkit_train::device::{self, TrainDevice};
 use toolkit_train::few_shot::Hints;
@@ -36,6 +32,8 @@ use toolkit_train::student::shape::Shape;
 use toolkit_train::teacher::{Questions, Teacher, TeacherAnswers};
 use toolkit_train::training::Clock;
 
+use self::files::HEAD;
+pub use self::files::{ANSWERS, HISTORY, MODEL, ORIGIN, REPORT, load, save};
 pub use self::report::Report;
 use self::unlabelled::UnlabelledFiles;
 use super::base::{BaseName, Located};
@@ -43,17 +41,10 @@ use super::budget::{Allowance, Budget};
 use super::prepare;
 use crate::export::gguf;
 use crate::pipeline::{Context, Demands, Finished, Inputs, Job, Phase, Step, StepId};
-use crate::recipe::{Abstain, Layers, Recipe, Source};
+use crate::recipe::{Layers, Recipe, Source};
 
 /// Covers `search` too.
 const VERSION: u32 = 6;
-pub const MODEL: &str = "model";
-pub const HEAD: &str = "model/task.json";
-pub const NOVELTY: &str = "model/novelty.json";
-pub const ORIGIN: &str = "origin.json";
-pub const REPORT: &str = "report.json";
-pub const HISTORY: &str = "history.json";
-pub const ANSWERS: &str = "answers.json";
 
 #[derive(Clone, Serialize)]
 pub struct Train<'a> {
@@ -89,29 +80,6 @@ pub struct Train<'a> {
     /// Only for messages: the recipe's text, and the name of the model's table in it.
     #[serde(skip)]
     pub(super) written: (&'a Source, &'a str),
-}
-
-/// A finished `train` step's model and its task.
-pub fn load(context: &Context, name: &str, abstain: Option<Abstain>) -> Result<(Model, Task)> {
-    let step = Phase::Train.of(name);
-    let model = Model::load(&context.path(&step, MODEL))?;
-    let mut head: Head = context.read(&step, HEAD)?;
-    head.set_abstain(abstain.and_then(Abstain::score));
-    let mut task = Task::new(head, Tokenizer::new(&model.vocab)?)?;
-    if context.path(&step, NOVELTY).exists() {
-        task.novelty = Some(context.read::<Novelty>(&step, NOVELTY)?);
-        task.most_novelty = abstain.and_then(Abstain::novelty);
-    }
-    Ok((model, task))
-}
-
-/// What [`load`] reads, into a step's `folder`.
-pub fn save(folder: &Path, model: &Model, head: &Head, novelty: Option<&Novelty>) -> Result<()> {
-    checkpoint::save(model, &folder.join(MODEL), head.lengths().max_answer)?;
-    if let Some(novelty) = novelty {
-        atomic::write(&folder.join(NOVELTY), serde_json::to_vec(novelty)?)?;
-    }
-    atomic::write_json(&folder.join(HEAD), head)
 }
 
 impl<'a> Train<'a> {
