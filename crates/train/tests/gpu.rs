@@ -53,9 +53,15 @@ fn setup(architecture: Architecture) -> Setup {
     };
     let rates =
         |param: ParamId| Rates { share: 1.0, weight_decay: if param.is_vector() { 0.0 } else { 0.1 } };
+    let is_trained = |param: &ParamId| param.module != Module::DistanceBias;
     Setup {
         weights: architecture.params().into_iter().map(&mut draw).collect(),
-        trained: architecture.params().into_iter().map(|param| (param, rates(param))).collect(),
+        trained: architecture
+            .params()
+            .into_iter()
+            .filter(is_trained)
+            .map(|param| (param, rates(param)))
+            .collect(),
         opened: [].into(),
         objective: Objective { smoothing: 0.1, class_weights: [(1, 2.0)].into(), pass_tokens: 9999 },
         masks: (!architecture.causal).then(|| masks(0.1, architecture.hidden_size, 0)),
