@@ -1,6 +1,7 @@
 """On a card: an epoch of Banking77 beside Transformers in bf16, for both models. `make bench-card` starts it.
 
 With --rows it takes only so many rows of each set, which proves it on lavapipe.
+With --encoder it races only the label head, on a folder that holds MiniLM, and needs no network.
 """
 
 import argparse
@@ -56,7 +57,7 @@ def seconds_to_first_step(command: list[object], trace: Path) -> float:
     return seconds
 
 
-def race(head: str, work: Path, flags: list[str]) -> str:
+def race(head: str, work: Path, flags: list[str], encoder: Path | None) -> str:
     name = f"epoch-{head}"
     recipe = HERE.parent / "recipes/public.toml"
 
@@ -75,6 +76,8 @@ def race(head: str, work: Path, flags: list[str]) -> str:
     metrics = json.loads((steps["evaluate"] / "metrics.json").read_text())
     accuracy = next(found for title, found in metrics.items() if title.startswith("test"))["accuracy"]
     peer_flags = ["--gpu", "--trimmed", steps["train"] / "model"] if head == "generate" else ["--gpu"]
+    if encoder:
+        peer_flags += ["--encoder", encoder, "--mean"]
     peer = output_of(
         sys.executable, HERE / "peer_training.py", head, steps["prepare"], work / head, *peer_flags
     )
@@ -100,13 +103,17 @@ def require_cards() -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--rows", type=int)
+    parser.add_argument("--encoder", type=lambda path: Path(path).resolve())
     options = parser.parse_args()
     if not options.rows:
         require_cards()
     with tempfile.TemporaryDirectory() as scratch:
         work = Path(scratch)
         flags = fewer_rows(work, options.rows) if options.rows else []
-        rows = [race(head, work, flags) for head in ["label", "generate"]]
+        if options.encoder:
+            flags += ["--set", f"models.epoch-label.base='{options.encoder}'"]
+        heads = ["label"] if options.encoder else ["label", "generate"]
+        rows = [race(head, work, flags, options.encoder) for head in heads]
     print("Where a cell has two values, they are ours and the peer's.\n")
     print("| head | device | seconds an epoch | times as fast | test accuracy | seconds to the first step |")
     print("| --- " * 6 + "|")

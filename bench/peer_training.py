@@ -60,6 +60,7 @@ def main() -> None:
     parser.add_argument("prepared", type=Path)
     parser.add_argument("output", type=Path)
     parser.add_argument("--trimmed", type=Path)
+    parser.add_argument("--encoder", default=ENCODER)
     parser.add_argument("--epochs", type=int, default=1)
     parser.add_argument("--mean", action="store_true", help="read a label from the mean of the tokens")
     parser.add_argument("--gpu", action="store_true", help="train in bf16, on a card if there is one")
@@ -75,9 +76,9 @@ def main() -> None:
     if generates:
         model, tokenizer = generator(options.trimmed)
     else:
-        tokenizer = AutoTokenizer.from_pretrained(ENCODER)
+        tokenizer = AutoTokenizer.from_pretrained(options.encoder)
         classifier: Any = MeanPooled if options.mean else AutoModelForSequenceClassification
-        model = classifier.from_pretrained(ENCODER, id2label=dict(enumerate(labels)))
+        model = classifier.from_pretrained(options.encoder, id2label=dict(enumerate(labels)), dtype=torch.float32)
     model.to(device)
     whole = tokenizer.get_vocab() if options.trimmed else {}
 

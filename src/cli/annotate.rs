@@ -11,7 +11,8 @@ use toolkit_data::LABELLED_BY;
 use toolkit_runtime::columns::Kind;
 use toolkit_runtime::error::{Exit, bad_input};
 use toolkit_runtime::row::Answer;
-use toolkit_runtime::schema::{FieldRule, Listed, Schema, Values};
+use toolkit_runtime::schema::{FieldRule, Schema, Values};
+use toolkit_runtime::typed::{FieldType, NamedType};
 use toolkit_store::log;
 
 use super::args::Options;
@@ -20,7 +21,7 @@ use super::output::{present, print};
 use super::texts::{Text, Texts};
 use crate::label::{Cache, Endpoint, Labeller, Patience, Question, Refused, Usage};
 use crate::phase::{TaskReader, TaskRows};
-use crate::recipe::{Recipe, TaskSettings};
+use crate::recipe::{Names, Recipe, TaskSettings};
 
 const ATTEMPTS: u32 = 6;
 /// If this many texts are refused before any is answered, or get no reply one after another, the fault is not theirs.
@@ -102,25 +103,30 @@ fn task_name<'a>(recipe: &'a Recipe, given: Option<&'a str>) -> Result<&'a str> 
 
 /// The recipe's names, or else those of the training rows. These also show what form an answer takes.
 fn question(task: &TaskSettings, rows: &TaskRows, several: bool) -> Question {
-    let learnt = Schema::learn(rows.first_rows());
+    let learnt = Schema::learn_typed(rows.first_rows(), &task.types);
     let descriptions = task.descriptions().unwrap_or_default();
-    let mut labels: Vec<String> = descriptions.keys().cloned().collect();
-    if labels.is_empty() {
-        labels = task
-            .read_options()
-            .fields
-            .unwrap_or_else(|| learnt.names().into_iter().map(String::from).collect());
-    }
-    let schema = if task.kind == Kind::Extract {
-        let rule = |name: String| {
-            let copied = FieldRule { name: name.clone(), values: Values::Characters, list: Listed::Several };
-            learnt.rule(&name).cloned().unwrap_or(copied)
+    let stated = |names: &Option<Names>| names.as_ref().map(Names::names);
+    let mut labels = stated(&task.labels).unwrap_or_else(|| learnt.labels().to_vec());
+    labels.sort();
+    let rule = |name: String| {
+        let own = learnt.rule(&name).cloned().unwrap_or(FieldRule::copied(&name, Values::Characters));
+        let choices = match task.types.get(&name) {
+            Some(FieldType::Choices(choices)) => choices.clone(),
+            Some(FieldType::Named(NamedType::Boolean)) => vec!["true".into(), "false".into()],
+            _ => return own,
         };
-        Schema::Fields { fields: labels.into_iter().map(rule).collect() }
-    } else if several || matches!(learnt, Schema::Labels { .. }) {
-        Schema::Labels { labels }
-    } else {
-        Schema::Label { labels }
+        FieldRule { values: Values::Free, choices, ..own }
+    };
+    let rules = |names: Option<Vec<String>>| {
+        let names = names.unwrap_or_else(|| learnt.rules().iter().map(|rule| rule.name.clone()).collect());
+        names.into_iter().map(rule).collect()
+    };
+    let schema = match task.kind {
+        Kind::Extract if task.labels.is_some() => Schema::Fields { fields: rules(Some(labels)) },
+        Kind::Extract => Schema::Fields { fields: rules(stated(&task.fields)) },
+        Kind::Joint => Schema::Record { labels, fields: rules(stated(&task.fields)) },
+        Kind::Classify if several || matches!(learnt, Schema::Labels { .. }) => Schema::Labels { labels },
+        Kind::Classify => Schema::Label { labels },
     };
     Question { schema, descriptions }
 }
@@ -205,29 +211,35 @@ struct RowWriter<'a> {
 
 impl RowWriter<'_> {
     fn row(&self, text: &Text, outcome: &Outcome) -> Value {
-        let key = match self.schema {
-            Schema::Label { .. } => "label",
-            Schema::Labels { .. } => "labels",
-            Schema::Fields { .. } => "fields",
+        let keys: &[&str] = match self.schema {
+            Schema::Label { .. } => &["label"],
+            Schema::Labels { .. } => &["labels"],
+            Schema::Fields { .. } => &["fields"],
+            Schema::Record { .. } => &["label", "fields"],
         };
-        let answer = outcome.as_ref().map_or(Value::Null, |answer| answer.to_json(&text.shown)[key].take());
         let mut row = Value::from(text.cells.clone());
         let stated = self.task.read_options();
-        match (stated.fields, stated.label.as_ref().map(|names| names.all())) {
-            (Some(fields), _) => {
-                for field in fields {
-                    row[&field] = answer[&field].clone();
+        for &key in keys {
+            let answer =
+                outcome.as_ref().map_or(Value::Null, |answer| answer.to_json(&text.shown)[key].take());
+            let fields = stated.fields.as_ref().filter(|_| key == "fields");
+            let columns = stated.label.as_ref().filter(|_| key == keys[0]).map(|names| names.all());
+            match (fields, columns) {
+                (Some(fields), _) => {
+                    for field in fields {
+                        row[field] = answer[field].clone();
+                    }
+                    row[key] = answer;
                 }
-                row[key] = answer;
-            }
-            (None, Some([column])) => row[column] = answer,
-            (None, Some(marks)) => {
-                for label in marks {
-                    let given = answer.as_array().map_or(std::slice::from_ref(&answer), Vec::as_slice);
-                    row[label] = json!(outcome.is_ok().then(|| given.iter().any(|one| one == label)));
+                (None, Some([column])) => row[column] = answer,
+                (None, Some(marks)) => {
+                    for label in marks {
+                        let given = answer.as_array().map_or(std::slice::from_ref(&answer), Vec::as_slice);
+                        row[label] = json!(outcome.is_ok().then(|| given.iter().any(|one| one == label)));
+                    }
                 }
+                (None, None) => row[key] = answer,
             }
-            (None, None) => row[key] = answer,
         }
         match outcome {
             Ok(_) => row[LABELLED_BY] = self.model.into(),

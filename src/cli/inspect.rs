@@ -77,9 +77,8 @@ pub fn run(options: &Options, file: &Path, every_row: bool, given: &ReadOptions)
 
 /// Whether the values are marked in the text, rather than only named.
 fn has_spans(rows: &[Row]) -> bool {
-    let mut starts =
-        rows.iter().flat_map(|row| row.answer.items_with_offsets()).map(|(_, _, start)| start).peekable();
-    starts.peek().is_some() && starts.all(|start| start.is_some())
+    let mut fields = rows.iter().filter_map(|row| row.answer.fields()).flatten().peekable();
+    fields.peek().is_some() && fields.all(|field| !field.starts.is_empty())
 }
 
 fn task(rows: &[Row], has_spans: bool) -> &'static str {
@@ -87,6 +86,8 @@ fn task(rows: &[Row], has_spans: bool) -> &'static str {
         Some(Answer::Labels(_)) => "any number of labels a row",
         Some(Answer::Fields(_)) if has_spans => "spans",
         Some(Answer::Fields(_)) => "fields",
+        Some(Answer::Record { .. }) if has_spans => "a label and spans",
+        Some(Answer::Record { .. }) => "a label and fields",
         _ => "one label a row",
     }
 }
@@ -102,13 +103,11 @@ fn row_json(dataset: &Dataset, index: usize, has_spans: bool) -> Value {
         _ => json!({"text": row.text}),
     };
     let mut answer = row.answer.to_json(&row.text);
-    let key = match row.answer {
-        Answer::Label(_) => "label",
-        Answer::Labels(_) => "labels",
-        Answer::Fields(_) if has_spans => "spans",
-        Answer::Fields(_) => "fields",
-    };
-    json[key] = answer[key].take();
+    for key in ["label", "labels", if has_spans { "spans" } else { "fields" }] {
+        if let Some(part) = answer.get_mut(key) {
+            json[key] = part.take();
+        }
+    }
     if let Some(spans) = json.get_mut("spans").and_then(Value::as_array_mut) {
         spans.sort_by_key(|span| (span["start"].as_u64(), span["end"].as_u64()));
     }
@@ -130,7 +129,7 @@ fn overview(dataset: &Dataset, summary: &Summary, has_spans: bool) -> String {
         ("form", reading.form.clone()),
         ("task", format!("{}, with {}", dataset.columns.kind, task(&dataset.splits[0].rows, has_spans))),
         ("text", listed(reading.text_columns())),
-        ("answer", listed(reading.answer_columns())),
+        ("answer", listed(&reading.answer_columns())),
         ("left out", listed(&reading.left_out)),
         (
             "rows",

@@ -95,10 +95,11 @@ pub fn run(options: &Options, bundle: &Bundle, args: PredictArgs, output: &Path)
 
 fn answer_columns(schema: &Schema) -> Vec<String> {
     let mut columns = match schema {
-        Schema::Label { .. } => vec!["label".into()],
+        Schema::Label { .. } | Schema::Record { .. } => vec!["label".into()],
         Schema::Labels { .. } => vec!["labels".into()],
-        Schema::Fields { .. } => schema.names().into_iter().map(field_column).collect(),
+        Schema::Fields { .. } => Vec::new(),
     };
+    columns.extend(schema.rules().iter().map(|rule| field_column(&rule.name, !schema.labels().is_empty())));
     columns.push("score".into());
     columns
 }

@@ -124,8 +124,9 @@ pub fn suggest(options: &Options, args: SuggestArgs) -> Result<()> {
 
 /// None for spans, which are not typed into a sheet.
 fn columns_to_fill_in(columns: &Columns) -> Vec<String> {
-    let label = (columns.kind == Kind::Classify).then(|| columns.label.clone().unwrap_or("label".into()));
-    columns.label_columns.clone().or(columns.fields.clone()).unwrap_or(Vec::from_iter(label))
+    let label = (columns.kind != Kind::Extract).then(|| columns.label.clone().unwrap_or("label".into()));
+    let labels = columns.label_columns.clone().unwrap_or(Vec::from_iter(label));
+    [labels, columns.fields.clone().unwrap_or_default()].concat()
 }
 
 /// One of each text that is not among those `seen`, or a sample of them.

@@ -7,6 +7,7 @@ use clap::builder::{PossibleValuesParser, TypedValueParser};
 use strum::VariantNames;
 use toolkit_data::{ColumnNames, FileFormat, ReadOptions};
 use toolkit_runtime::columns::{Kind, Offsets};
+use toolkit_runtime::typed::FieldType;
 
 #[derive(Args)]
 #[command(next_help_heading = "Reading the file")]
@@ -23,6 +24,9 @@ pub struct ReadArgs {
     /// Columns that each hold one field
     #[arg(long, value_name = "COLUMN,...", value_delimiter = ',')]
     fields: Option<Vec<String>>,
+    /// Beside a label, the column of the spans
+    #[arg(long, value_name = "COLUMN")]
+    spans: Option<String>,
     /// What parts several labels in one cell, or `none`
     #[arg(long, value_name = "TEXT")]
     label_separator: Option<String>,
@@ -58,13 +62,24 @@ pub struct TaskArgs {
     /// The kind of task, where the file could be read as either
     #[arg(long, value_parser = variant_parser::<Kind>())]
     kind: Option<Kind>,
+    /// A field's type: integer, number, date, boolean, choice or text
+    #[arg(long = "type", value_name = "FIELD=TYPE", value_parser = field_type)]
+    types: Vec<(String, FieldType)>,
+    /// How the texts write numbers and dates, such as en-GB
+    #[arg(long, value_name = "NAME")]
+    locale: Option<String>,
     #[command(flatten)]
     read: ReadArgs,
 }
 
 impl From<TaskArgs> for ReadOptions {
     fn from(args: TaskArgs) -> Self {
-        Self { kind: args.kind, ..args.read.into() }
+        Self {
+            kind: args.kind,
+            types: args.types.into_iter().collect(),
+            locale: args.locale,
+            ..args.read.into()
+        }
     }
 }
 
@@ -76,6 +91,7 @@ impl From<ReadArgs> for ReadOptions {
             template: args.template.map(|template| template.replace("\\n", "\n").replace("\\t", "\t")),
             label: ColumnNames::of(args.label),
             fields: args.fields,
+            spans: args.spans,
             label_separator: args.label_separator,
             tags: args.tags,
             offsets: args.offsets,
@@ -100,4 +116,11 @@ where
 
 fn ascii(text: &str) -> Result<char, &'static str> {
     text.parse().ok().filter(char::is_ascii).ok_or("give one ASCII character")
+}
+
+fn field_type(text: &str) -> Result<(String, FieldType), &'static str> {
+    let parsed = text
+        .rsplit_once('=')
+        .and_then(|(field, name)| Some((field.into(), FieldType::Named(name.parse().ok()?))));
+    parsed.ok_or("write FIELD=TYPE, with integer, number, date, boolean, choice or text")
 }

@@ -39,7 +39,7 @@ pub fn file_rows(bundle: &Bundle, file: &Path, read_options: ReadOptions) -> Res
                 }
             }
         }
-        Schema::Fields { .. } => {}
+        Schema::Fields { .. } | Schema::Record { .. } => schema.respell_choices(&mut split.rows),
     }
     if let Some(set_aside) = split.describe_set_aside() {
         log::warn(format_args!("{}: {set_aside}", file.display()));

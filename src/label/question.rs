@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use serde_json::{Map, Value, json};
 use toolkit_runtime::row::{Answer, Field};
-use toolkit_runtime::schema::{Listed, Schema, Values, quoted};
+use toolkit_runtime::schema::{FieldRule, Listed, Schema, Values, quoted};
 use toolkit_runtime::text::offsets::occurrences;
 use toolkit_train::few_shot::names::Descriptions;
 
@@ -31,15 +31,27 @@ impl Question {
                 "fields",
                 "an object that has a list of values for each field, which is empty if the text has none",
             ),
+            Schema::Record { .. } => (
+                "Give a text the one label that fits it best, and extract its fields. Copy each value exactly as it stands \
+                 there, and make none up.",
+                "labels, and then the fields",
+                r#"{"label": "...", "fields": {...}}, where each field has a list of values, which is empty if the text has none"#,
+            ),
         };
         let mut lines = String::new();
-        for name in self.schema.names() {
+        let labels = self.schema.labels().iter().map(|label| (label, None));
+        for (name, rule) in labels.chain(self.schema.rules().iter().map(|rule| (&rule.name, Some(rule)))) {
             lines += &format!("- {}", quoted(name));
             if let Some(description) = self.descriptions.get(name).filter(|text| !text.is_empty()) {
                 lines += &format!(": {description}");
             }
-            if self.is_free(name) {
-                lines += " (need not stand in the text)";
+            match rule {
+                Some(rule) if rule.is_chosen() => {
+                    lines += &format!(" (a field, chosen from {})", json!(rule.choices))
+                }
+                Some(rule) if rule.values == Values::Free => lines += " (need not stand in the text)",
+                Some(_) if !self.schema.labels().is_empty() => lines += " (a field)",
+                _ => {}
             }
             lines += "\n";
         }
@@ -52,20 +64,27 @@ impl Question {
 
     /// In strict mode, every key is required and no other is allowed.
     pub fn response_format(&self) -> Value {
-        let names = self.schema.names();
-        let choice = json!({"type": "string", "enum": names});
-        let properties: Map<String, Value> = match &self.schema {
-            Schema::Label { .. } => [("label".into(), choice)].into_iter().collect(),
-            Schema::Labels { .. } => {
-                [("labels".into(), json!({"type": "array", "items": choice}))].into_iter().collect()
-            }
-            Schema::Fields { .. } => names
-                .iter()
-                .map(|name| ((*name).into(), json!({"type": "array", "items": {"type": "string"}})))
-                .collect(),
+        let object = |properties: Map<String, Value>| {
+            let required: Vec<&String> = properties.keys().collect();
+            json!({"type": "object", "properties": properties, "required": required, "additionalProperties": false})
         };
-        let required: Vec<&String> = properties.keys().collect();
-        let schema = json!({"type": "object", "properties": properties, "required": required, "additionalProperties": false});
+        let one_of = |choices: &[String]| json!({"type": "string", "enum": choices});
+        let values = |rule: &FieldRule| {
+            let value = if rule.is_chosen() { one_of(&rule.choices) } else { json!({"type": "string"}) };
+            (rule.name.clone(), json!({"type": "array", "items": value}))
+        };
+        let label = one_of(self.schema.labels());
+        let fields = object(self.schema.rules().iter().map(values).collect());
+        let schema = match &self.schema {
+            Schema::Label { .. } => object(Map::from_iter([("label".into(), label)])),
+            Schema::Labels { .. } => {
+                object(Map::from_iter([("labels".into(), json!({"type": "array", "items": label}))]))
+            }
+            Schema::Fields { .. } => fields,
+            Schema::Record { .. } => {
+                object(Map::from_iter([("label".into(), label), ("fields".into(), fields)]))
+            }
+        };
         json!({"type": "json_schema", "json_schema": {"name": "answer", "strict": true, "schema": schema}})
     }
 
@@ -76,38 +95,31 @@ impl Question {
         let content = fenced.map_or(content, |inner| inner.trim_start_matches("json").trim());
         let json: Value = serde_json::from_str(content).unwrap_or_else(|_| content.into());
         let member = |key: &str| json.get(key).unwrap_or(&json);
+        let label = |given: &Value| listed(given, self.schema.labels());
         match &self.schema {
-            Schema::Label { .. } => self.name(member("label")).map(Answer::Label),
+            Schema::Label { .. } => label(member("label")).map(Answer::Label),
             Schema::Labels { .. } => {
                 let given = member("labels").as_array().ok_or("it has no list of labels")?;
-                let labels: BTreeSet<String> =
-                    given.iter().map(|label| self.name(label)).collect::<Result<_, _>>()?;
+                let labels: BTreeSet<String> = given.iter().map(label).collect::<Result<_, _>>()?;
                 Ok(Answer::Labels(labels.into_iter().collect()))
             }
-            Schema::Fields { .. } => {
-                let nested = json.get("fields").and_then(Value::as_object);
-                let given = nested.or(json.as_object()).ok_or("it is not a JSON object")?;
-                let mut fields = Vec::new();
-                for (name, values) in given {
-                    fields.push(self.field(text, self.name(&name.as_str().into())?, values)?);
-                }
-                fields.retain(|field| !field.values.is_empty());
-                Ok(Answer::Fields(fields))
+            Schema::Fields { .. } => self.fields(text, &json).map(Answer::Fields),
+            Schema::Record { .. } => {
+                Ok(Answer::Record { label: Some(label(member("label"))?), fields: self.fields(text, &json)? })
             }
         }
     }
 
-    /// The task's spelling of a label or a field.
-    fn name(&self, given: &Value) -> Result<String, String> {
-        let spelled = given.as_str().map_or(given.to_string(), str::to_owned);
-        let names = self.schema.names();
-        let in_other_case = || names.iter().find(|name| name.to_lowercase() == spelled.trim().to_lowercase());
-        match names.iter().find(|name| **name == spelled).or_else(in_other_case) {
-            Some(name) => Ok((*name).into()),
-            None => {
-                Err(format!("{} is not in the list", quoted(&spelled.chars().take(80).collect::<String>())))
-            }
+    fn fields(&self, text: &str, json: &Value) -> Result<Vec<Field>, String> {
+        let nested = json.get("fields").and_then(Value::as_object);
+        let given = nested.or(json.as_object()).ok_or("it is not a JSON object")?;
+        let names: Vec<String> = self.schema.rules().iter().map(|rule| rule.name.clone()).collect();
+        let mut fields = Vec::new();
+        for (name, values) in given {
+            fields.push(self.field(text, listed(&name.as_str().into(), &names)?, values)?);
         }
+        fields.retain(|field| !field.values.is_empty());
+        Ok(fields)
     }
 
     fn field(&self, text: &str, name: String, given: &Value) -> Result<Field, String> {
@@ -118,6 +130,10 @@ impl Question {
                 Value::String(value) => value.trim().to_owned(),
                 Value::Number(_) | Value::Bool(_) => value.to_string(),
                 _ => return Err(format!("a value of {} is not a string", quoted(&name))),
+            };
+            let value = match self.schema.rule(&name).filter(|rule| rule.is_chosen() && !value.is_empty()) {
+                Some(rule) => listed(&value.into(), &rule.choices)?,
+                None => value,
             };
             let places = if value.is_empty() { 0 } else { occurrences(text, &value).len() };
             if places == 0 && !value.is_empty() && !self.is_free(&name) {
@@ -134,10 +150,18 @@ impl Question {
     }
 }
 
+/// The task's spelling of a label, a field or a choice.
+fn listed(given: &Value, names: &[String]) -> Result<String, String> {
+    let spelled = given.as_str().map_or(given.to_string(), str::to_owned);
+    let in_other_case = || names.iter().find(|name| name.to_lowercase() == spelled.trim().to_lowercase());
+    let found = names.iter().find(|name| **name == spelled).or_else(in_other_case).cloned();
+    found.ok_or_else(|| {
+        format!("{} is not in the list", quoted(&spelled.chars().take(80).collect::<String>()))
+    })
+}
+
 #[cfg(test)]
 mod tests {
-    use toolkit_runtime::schema::FieldRule;
-
     use super::*;
 
     fn checked(schema: &Schema, content: &str) -> Result<Value, String> {
@@ -163,7 +187,7 @@ mod tests {
 
     #[test]
     fn a_value_must_stand_in_the_text_unless_training_shows_that_it_need_not() {
-        let rule = |name: &str, values| FieldRule { name: name.into(), values, list: Listed::Several };
+        let rule = |name: &str, values| FieldRule::copied(name, values);
         let schema =
             Schema::Fields { fields: vec![rule("city", Values::Words), rule("urgency", Values::Free)] };
         let fields = |content| checked(&schema, content).map(|mut json| json["fields"].take());

@@ -11,6 +11,7 @@ use serde::{Deserialize, Serialize};
 use toolkit_runtime::error::rejected;
 use toolkit_runtime::prediction::Prediction;
 use toolkit_runtime::row::Row;
+use toolkit_runtime::score::outcomes::outcomes;
 
 use crate::recipe::Promise;
 
@@ -22,10 +23,10 @@ const STARTS: [(usize, f64); 3] = [(15, 0.1), (30, 0.15), (50, 0.75)];
 pub struct Abstention {
     pub accuracy: f64,
     pub confidence: f64,
-    /// Below it, no label is given.
+    /// Below it, no label or value is given.
     pub score: f64,
     pub rows: usize,
-    /// Those of the rows at or above `score`, and how many of those are wrong.
+    /// The labels and values of those rows that reach `score`, and how many of those are wrong.
     pub answered: usize,
     pub wrong: usize,
 }
@@ -55,14 +56,13 @@ fn chance_of_so_few(wrong: usize, rows: usize, promise: Promise) -> f64 {
 impl Abstention {
     /// `predictions` abstain only for their novelty, if at all.
     pub fn fit(promise: Promise, rows: &[Row], predictions: &[Prediction]) -> Result<Self> {
-        let outcome = |(row, prediction): (&Row, &Prediction)| {
-            Some((*prediction.scores.values().next()?, *prediction.given()? == row.answer))
-        };
-        let outcomes = rows.iter().zip(predictions).filter_map(outcome).collect();
-        Ok(Self { rows: rows.len(), ..Self::of_outcomes(promise, outcomes)? })
+        let given = outcomes(rows, predictions).into_iter().filter(|outcome| outcome.is_given);
+        let found =
+            Self::of_outcomes(promise, given.map(|outcome| (outcome.score, outcome.is_right)).collect())?;
+        Ok(Self { rows: rows.len(), ..found })
     }
 
-    /// Each outcome is a score, and whether its label is right.
+    /// Each outcome is a score, and whether its label or value is right.
     fn of_outcomes(promise: Promise, mut outcomes: Vec<(f64, bool)>) -> Result<Self> {
         let Promise { accuracy, confidence } = promise;
         outcomes.sort_by(|a, b| b.0.total_cmp(&a.0));
@@ -93,11 +93,11 @@ impl Abstention {
         found.ok_or_else(|| {
             let Self { answered, wrong, .. } = at(50);
             let remedy = match rows_needed(promise, wrong as f64 / answered.max(1) as f64) {
-                Some(needed) => format!("at that rate it needs about {} such rows", (2 * needed).max(rows + rows / 4)),
+                Some(needed) => format!("at that rate it needs about {} such answers", (2 * needed).max(rows + rows / 4)),
                 None => "it needs a better model, or a lower `accuracy`".into(),
             };
             rejected(format!(
-                "no threshold shows an accuracy of {accuracy} with a confidence of {confidence}: of {rows} rows, \
+                "no threshold shows an accuracy of {accuracy} with a confidence of {confidence}: of {rows} answers, \
                  the {answered} surest have {wrong} mistakes; {remedy}"
             ))
         })
@@ -110,7 +110,7 @@ impl fmt::Display for Abstention {
         write!(
             f,
             "from a score of {score:.4}, answers have an accuracy of at least {accuracy}, with a confidence of \
-             {confidence}: of {rows} rows that made no other choice, {answered} are answered and {wrong} of those wrongly"
+             {confidence}: on {rows} rows that made no other choice, {answered} answers are given and {wrong} of those are wrong"
         )
     }
 }

@@ -107,9 +107,10 @@ pub fn judge(written: &Gates, quality: &Quality, benchmark: &Benchmark) -> Vec<G
 /// that `abstains` at an accuracy is judged on the rows that it answers.
 pub fn judge_usefulness(written: &Gates, quality: &Quality, abstains: bool) -> Vec<(GateResult, String)> {
     let first = &quality.first.metrics;
-    let usual = if first.accuracy.is_some() { Metric::Accuracy } else { Metric::MicroF1 };
+    let usual = first.main().0.parse().unwrap_or(Metric::MicroF1);
     let main = if abstains { Metric::CoveredAccuracy } else { usual };
-    let advisory = written.contains_key(&main) || written.contains_key(&usual);
+    let advisory =
+        [main, usual, Metric::Accuracy, Metric::MicroF1].iter().any(|own| written.contains_key(own));
     let mut failed = Vec::new();
     let majority = first.majority;
     if let Some(scored) =
@@ -204,7 +205,8 @@ mod tests {
     fn a_label_task_has_every_quality_metric_that_applies_to_it() {
         let quality = quality(0);
         for metric in Metric::all().filter(|metric| metric.is_quality()) {
-            let applies = ![Metric::MicroF1, Metric::Ece, Metric::Baseline].contains(&metric);
+            let applies =
+                ![Metric::MicroF1, Metric::JointF1, Metric::Ece, Metric::Baseline].contains(&metric);
             assert_eq!(quality.first.get(metric).is_some(), applies, "{metric}");
         }
     }

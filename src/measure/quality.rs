@@ -92,6 +92,7 @@ pub fn score(metrics: &Metrics, metric: Metric) -> Option<f64> {
     match metric {
         Metric::Accuracy => metrics.accuracy,
         Metric::MicroF1 => metrics.micro_f1,
+        Metric::JointF1 => metrics.joint_f1,
         Metric::MacroF1 => Some(metrics.macro_f1),
         Metric::Precision => Some(metrics.precision),
         Metric::Recall => Some(metrics.recall),

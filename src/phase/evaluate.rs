@@ -6,6 +6,7 @@ use anyhow::Result;
 use serde::Serialize;
 use serde_json::json;
 use toolkit_runtime::choices::{Decoding, PromptFormat};
+use toolkit_runtime::columns::Kind;
 use toolkit_runtime::decode::options::DecodeOptions;
 use toolkit_runtime::engine::Engine;
 use toolkit_runtime::error::{bad_input, contain_panic};
@@ -25,7 +26,7 @@ use crate::pipeline::{Context, Demands, Inputs, Job, Phase, Step, StepId};
 use crate::recipe::{Abstain, Recipe};
 use crate::{measure, table};
 
-pub const VERSION: u32 = 4;
+pub const VERSION: u32 = 5;
 pub const TRIMMING: &str = "trimming.json";
 /// Rows between two updates of the progress bar.
 const CHUNK: usize = 256;
@@ -265,11 +266,11 @@ impl Step for Evaluate {
     /// `train` does not read `abstain`, so it can be fresh when that is new.
     fn check(&self, context: &Context) -> Result<()> {
         let prepared: prepare::Report = context.read(&self.prepared(), prepare::REPORT)?;
-        if self.abstain.is_some() && !prepared.one_label {
-            let message = format!("{}: only a task with one label a row can abstain", self.abstain_place);
+        if self.abstain.is_some() && !prepared.one_label && prepared.columns.kind == Kind::Classify {
+            let message = format!("{}: a task with several labels a row cannot abstain", self.abstain_place);
             return Err(bad_input(message, "remove it"));
         }
-        if let Some(promise) = self.abstain.and_then(Abstain::promise)
+        if let Some(promise) = self.abstain.and_then(Abstain::promise).filter(|_| prepared.one_label)
             && let Some(needed) = rows_needed(promise, 0.0).filter(|needed| *needed > prepared.threshold_rows)
         {
             let message = format!(

@@ -28,7 +28,7 @@ use crate::pipeline::{Context, Inputs, Job, Phase, Step, StepId};
 use crate::recipe::{Abstain, Artifact, Gates, Lane, Metric, Promise, Recipe};
 use crate::runtime;
 
-pub const VERSION: u32 = 5;
+pub const VERSION: u32 = 6;
 pub const ABSTENTION: &str = "abstention.json";
 /// Validation rows on which each matrix's quantization error is measured.
 const SAMPLE: usize = 32;
@@ -126,7 +126,7 @@ impl Export {
         let columns = self.columns(context)?;
         let needs_native = self.name.export.is_gguf() && !model.architecture.family.runs_in_llama;
         let manifest = Manifest {
-            format_version: Manifest::VERSION,
+            format_version: Manifest::version_for(&task.head, &columns),
             name: self.name.to_string(),
             task: self.name.task.clone(),
             kind: columns.kind,

@@ -27,7 +27,7 @@ use crate::recipe::{Artifact, Gates, Lane, Metric, Recipe};
 use crate::registry::signature::{self, Signer};
 use crate::registry::{Bundle, Evidence, Registry, Selection, Version, card};
 
-const VERSION: u32 = 7;
+const VERSION: u32 = 8;
 const STAGED: &str = "staged.json";
 
 #[derive(Serialize)]
@@ -280,6 +280,8 @@ fn scoring_rule(manifest: &Manifest, rows_have_offsets: bool) -> &'static str {
             "micro_f1: exact (start, end, label) spans"
         }
         Schema::Fields { .. } => "micro_f1: exact (field, value) pairs, as a multiset",
+        Schema::Record { .. } if rows_have_offsets => "joint_f1: exact labels and (start, end, label) spans",
+        Schema::Record { .. } => "joint_f1: exact labels and (field, value) pairs, as a multiset",
     }
 }
 
@@ -318,12 +320,12 @@ impl Step for Stage {
             let message = format!("{place}: the task has no labelled rows to measure `{metric}` on");
             return Err(bad_input(message, "name a `test` file, or remove the gate"));
         }
-        let (has, lacks) = if prepared.one_label {
-            (Metric::Accuracy, Metric::MicroF1)
-        } else {
-            (Metric::MicroF1, Metric::Accuracy)
+        let has = Metric::main(prepared.columns.kind, prepared.one_label);
+        let lacked = [Metric::Accuracy, Metric::MicroF1, Metric::JointF1].into_iter();
+        let mut lacked = lacked.filter(|metric| *metric != has && has != Metric::JointF1);
+        let Some((lacks, place)) = lacked.find_map(|metric| self.gate_places.get_key_value(&metric)) else {
+            return Ok(());
         };
-        let Some(place) = self.gate_places.get(&lacks) else { return Ok(()) };
         Err(bad_input(format!("{place}: this task has no `{lacks}`"), format!("its main metric is `{has}`")))
     }
 

@@ -19,7 +19,7 @@ use crate::registry::Evidence;
 use crate::runtime;
 use crate::runtime::worker::Check;
 
-const VERSION: u32 = 6;
+const VERSION: u32 = 7;
 pub const METRICS: &str = "metrics.json";
 pub const DETAILS: &str = "details.json";
 pub const WRONG: &str = "wrong.jsonl";

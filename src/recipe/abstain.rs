@@ -1,4 +1,4 @@
-//! A model's `abstain`: when no label is given.
+//! A model's `abstain`: when no label or value is given.
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};

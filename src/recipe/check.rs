@@ -8,6 +8,8 @@ use toolkit_runtime::choices::{Export, PromptChoice};
 use toolkit_runtime::columns::Kind;
 use toolkit_runtime::error::suggest;
 use toolkit_runtime::head::HeadKind;
+use toolkit_runtime::row::folded;
+use toolkit_runtime::typed::FieldType;
 use toolkit_train::options::{ClassWeights, TrainSettings};
 
 use super::abstain::Abstain;
@@ -44,18 +46,27 @@ fn task(section: &Section, task: &TaskSettings) -> Result<()> {
     if let Some(fields) = &task.fields {
         section.distinct("fields", &fields.names())?;
         let message = "`fields` clashes with kind = \"classify\"";
-        let help = "remove `fields`, or set kind = \"extract\"";
-        section.require(task.kind == Kind::Extract, "fields", message, help)?;
+        let help = "remove `fields`, or set kind = \"extract\" or \"joint\"";
+        section.require(task.kind != Kind::Classify, "fields", message, help)?;
         let message = "`fields` clashes with `label`";
-        section.require(task.label.is_none(), "fields", message, "keep one of the two")?;
+        let help = "keep one of the two, or set kind = \"joint\"";
+        section.require(task.label.is_none() || task.kind == Kind::Joint, "fields", message, help)?;
     }
+    let help = "set kind = \"joint\"; an extractor's column is named with `label`";
+    section.require(
+        task.spans.is_none() || task.kind == Kind::Joint,
+        "spans",
+        "only a joint task has this key",
+        help,
+    )?;
+    types(section, task)?;
     for (key, names) in [("text", &task.text), ("label", &task.label)] {
         if let Some(names) = names {
             section.distinct(key, names.all())?;
         }
     }
     let takes_marks =
-        task.kind == Kind::Classify || task.label.as_ref().is_none_or(|names| names.all().len() == 1);
+        task.kind != Kind::Extract || task.label.as_ref().is_none_or(|names| names.all().len() == 1);
     section.require(
         takes_marks,
         "label",
@@ -83,6 +94,31 @@ fn task(section: &Section, task: &TaskSettings) -> Result<()> {
     }
     slices(section, task)?;
     gates(section, &task.gates, Metric::all())
+}
+
+fn types(section: &Section, task: &TaskSettings) -> Result<()> {
+    let help = "remove them, or set kind = \"extract\" or \"joint\"";
+    section.require(
+        task.types.is_empty() || task.kind != Kind::Classify,
+        "types",
+        "only fields have types",
+        help,
+    )?;
+    for (field, own) in &task.types {
+        let FieldType::Choices(choices) = own else { continue };
+        let folded: Vec<String> = choices.iter().map(|choice| folded(choice)).collect();
+        let table = section.inner("types");
+        table.distinct(field, &folded)?;
+        table.require(
+            !folded.contains(&String::new()),
+            field,
+            "a choice is empty",
+            "remove it: a blank cell has no value",
+        )?;
+    }
+    let key = if task.locale.is_some() { "locale" } else { "types" };
+    task.read_options().field_types().with_context(|| section.place(key))?;
+    Ok(())
 }
 
 fn labels(section: &Section, task: &TaskSettings) -> Result<()> {
@@ -239,7 +275,8 @@ fn exports(table: &Section, model: &ModelSettings) -> Result<()> {
 fn head(section: &Section, model: &ModelSettings, kind: Kind) -> Result<()> {
     let Some(head) = model.head else { return Ok(()) };
     let message = format!("head = \"{head}\" clashes with the task's kind = \"{kind}\"");
-    let help = format!("choose \"{}\" or \"generate\"", HeadKind::one_pass(kind));
+    let or_generate = if HeadKind::Generate.answers(kind) { " or \"generate\"" } else { "" };
+    let help = format!("choose \"{}\"{or_generate}", HeadKind::one_pass(kind));
     section.require(head.answers(kind), "head", message, help)
 }
 
@@ -276,6 +313,7 @@ fn training(table: &Section, train: &TrainSettings) -> Result<()> {
     table.within_if_set("steps", count(train.steps), 1.0..=1e9)?;
     table.within_if_set("minutes", train.minutes, 0.01..=1e6)?;
     table.within_if_set("fragments", train.fragments, 0.0..=1.0)?;
+    table.within_if_set("join_rows", train.join_rows, 0.0..=1.0)?;
     table.within_if_set("batch_size", count(train.batch_size), 1.0..=1e6)?;
     table.within_if_set("micro_batch", count(train.micro_batch), 1.0..=1e7)?;
     table.within_if_set("lora", count(train.lora), 1.0..=1024.0)?;

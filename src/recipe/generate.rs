@@ -8,6 +8,7 @@ use toolkit_data::{Dataset, ReadOptions, infer_task};
 use toolkit_runtime::columns::Kind;
 use toolkit_runtime::error::bad_input;
 use toolkit_runtime::row::{Answer, Row};
+use toolkit_runtime::schema::Schema;
 use toolkit_runtime::text::clean::Cleaning;
 use toolkit_store::hub::DataFile;
 use toolkit_store::log;
@@ -52,13 +53,18 @@ pub fn generate_recipe(data: &DataFiles, recipe: &Path, given: &ReadOptions) -> 
     let name = task_name(&data.train);
     let rows = split.rows.len();
     let one_label = split.rows.iter().all(|row| matches!(row.answer, Answer::Label(_)));
-    let metric = if one_label { Metric::Accuracy } else { Metric::MicroF1 };
+    let metric = Metric::main(dataset.columns.kind, one_label);
     let sample: Vec<&Row> = split.rows.iter().step_by(rows.div_ceil(2000).max(1)).collect();
-    let base = SuitedBase::of(&sample, options.kind);
+    let base = SuitedBase::of(&sample, &Schema::learn_typed(&split.rows, &options.types));
     let keys = base.keys();
     let reason = base.reason();
     let clean = if dataset.columns.kind == Kind::Classify { cleaning(&sample) } else { String::new() };
-    log::info(format_args!("the task is to {}, from {rows} rows. {reason}", dataset.columns.kind));
+    let verb = if dataset.columns.kind == Kind::Joint {
+        "classify and extract".into()
+    } else {
+        dataset.columns.kind.to_string()
+    };
+    log::info(format_args!("the task is to {verb}, from {rows} rows. {reason}"));
     let columns = shared_settings(&dataset)?;
     let test_hint = if data.test.is_some() {
         ""
@@ -97,7 +103,8 @@ fn shared_settings(dataset: &Dataset) -> Result<String> {
         let own = toml::Table::try_from(&file.settings)?;
         shared.retain(|key, value| own.get(key) == Some(value));
     }
-    Ok(toml::to_string(&shared)?)
+    // As a table of its own, `types` would take in the keys that follow.
+    Ok(shared.iter().map(|(key, value)| format!("{key} = {value}\n")).collect())
 }
 
 /// The first four words of the file's name.

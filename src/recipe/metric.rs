@@ -4,6 +4,7 @@ use std::cmp::Ordering;
 
 use serde::{Deserialize, Serialize};
 use strum::{Display, EnumString, IntoStaticStr, ParseError, VariantArray};
+use toolkit_runtime::columns::Kind;
 
 /// Declared in the order in which messages list them, and compared by name.
 #[derive(
@@ -24,6 +25,7 @@ use strum::{Display, EnumString, IntoStaticStr, ParseError, VariantArray};
 pub enum Metric {
     Accuracy,
     MicroF1,
+    JointF1,
     MacroF1,
     Precision,
     Recall,
@@ -84,6 +86,15 @@ impl Metric {
         Self::VARIANTS.iter().copied()
     }
 
+    /// What a task's models are compared by.
+    pub fn main(kind: Kind, one_label: bool) -> Self {
+        match kind {
+            Kind::Joint => Self::JointF1,
+            _ if one_label => Self::Accuracy,
+            _ => Self::MicroF1,
+        }
+    }
+
     /// Its key in a table of gates.
     pub fn name(self) -> &'static str {
         self.into()
@@ -112,6 +123,7 @@ impl Metric {
         match self {
             Self::Accuracy
             | Self::MicroF1
+            | Self::JointF1
             | Self::MacroF1
             | Self::Precision
             | Self::Recall

@@ -28,7 +28,7 @@ pub use generate::{DataFiles, generate_recipe};
 pub use metric::Metric;
 pub use settings::*;
 pub use source::Source;
-pub use suited_base::SuitedBase;
+pub use suited_base::{SuitedBase, needs_no_writing};
 
 #[derive(Clone)]
 pub struct Recipe {

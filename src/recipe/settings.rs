@@ -14,6 +14,7 @@ use toolkit_runtime::engine::runtime::Runtime;
 use toolkit_runtime::head::HeadKind;
 use toolkit_runtime::head::interface::Reading;
 use toolkit_runtime::text::clean::Clean;
+use toolkit_runtime::typed::FieldType;
 use toolkit_train::few_shot::names::Descriptions;
 use toolkit_train::options::{PoolingChoice, TrainSettings, Vocabulary};
 
@@ -58,6 +59,13 @@ pub struct TaskSettings {
     pub label: Option<ColumnNames>,
     /// Columns that each hold one field, as in a spreadsheet.
     pub fields: Option<Names>,
+    /// In a joint task, the column of the spans.
+    pub spans: Option<String>,
+    /// What each field is: a type, whose values are given in standard form, or a list of choices.
+    #[serde(default)]
+    pub types: BTreeMap<String, FieldType>,
+    /// How the texts write numbers and dates, such as "en-GB".
+    pub locale: Option<String>,
     /// What parts several labels in one cell, or `none`.
     pub label_separator: Option<String>,
     /// The names of tags that are given as numbers, or of the places in a list of 0 and 1.
@@ -137,17 +145,21 @@ impl Names {
 }
 
 impl TaskSettings {
-    /// Of each of `labels`, or of `fields` where that is a table.
+    /// Of each of `labels`, or of `fields` where that is a table. A joint task may have both.
     pub fn descriptions(&self) -> Option<Descriptions> {
-        match (&self.labels, &self.fields) {
-            (Some(Names::Listed(names)), _) => {
+        let mut all = match &self.labels {
+            Some(Names::Listed(names)) => {
                 Some(names.iter().map(|name| (name.clone(), String::new())).collect())
             }
-            (Some(Names::Described(descriptions)), _) | (None, Some(Names::Described(descriptions))) => {
-                Some(descriptions.clone())
-            }
-            (None, _) => None,
+            Some(Names::Described(descriptions)) => Some(descriptions.clone()),
+            None => None,
+        };
+        if let Some(Names::Described(fields)) = &self.fields
+            && (all.is_none() || self.kind == Kind::Joint)
+        {
+            all.get_or_insert_default().extend(fields.clone());
         }
+        all
     }
 
     pub fn read_options(&self) -> ReadOptions {
@@ -157,6 +169,9 @@ impl TaskSettings {
             template: self.template.clone(),
             label: self.label.clone(),
             fields: self.fields.as_ref().map(Names::names),
+            spans: self.spans.clone(),
+            types: self.types.clone(),
+            locale: self.locale.clone(),
             label_separator: self.label_separator.clone(),
             tags: self.tags.clone(),
             offsets: self.offsets,
@@ -199,7 +214,7 @@ pub struct ModelSettings {
     pub clean: Option<Vec<Clean>>,
     #[serde(default = "constrained")]
     pub decoding: Decoding,
-    /// When no label is given.
+    /// When no label or value is given.
     pub abstain: Option<Abstain>,
     /// New names for a trained checkpoint's labels.
     #[serde(default)]

@@ -2,6 +2,7 @@
 
 use toolkit_runtime::columns::Kind;
 use toolkit_runtime::row::Row;
+use toolkit_runtime::schema::Schema;
 use whatlang::{Detector, Lang};
 
 /// A short text says little of its language, so texts are joined until they have this many bytes.
@@ -15,8 +16,8 @@ pub enum SuitedBase {
 }
 
 impl SuitedBase {
-    pub fn of(rows: &[&Row], kind: Option<Kind>) -> Self {
-        if kind == Some(Kind::Extract) && !values_are_copied(rows) {
+    pub fn of(rows: &[&Row], schema: &Schema) -> Self {
+        if schema.kind() == Kind::Extract && !needs_no_writing(rows, schema) {
             Self::Decoder
         } else {
             Self::encoder(rows.iter().map(|row| row.text.as_str()))
@@ -50,7 +51,10 @@ impl SuitedBase {
 
     pub fn reason(&self) -> &'static str {
         match self {
-            Self::Decoder => "Some values do not stand in the text, so a decoder has to write them.",
+            Self::Decoder => {
+                "Some values do not stand in the text, so a decoder has to write them. If they are dates or numbers in \
+                 standard form, give their types, and an encoder will do."
+            }
             Self::MultilingualEncoder => "The texts do not look English, so the encoder is multilingual.",
             Self::EnglishEncoder => {
                 "A small English encoder. Add layers = \"auto\" to look for a smaller cut of it."
@@ -59,10 +63,11 @@ impl SuitedBase {
     }
 }
 
-/// Whether at least 95% of the values stand in their texts.
-fn values_are_copied(rows: &[&Row]) -> bool {
+/// Whether at least 95% of the values stand in their texts, or are chosen from a list.
+pub fn needs_no_writing(rows: &[&Row], schema: &Schema) -> bool {
     let values: usize = rows.iter().map(|row| row.answer.items().len()).sum();
-    let absent: usize = rows.iter().map(|row| row.answer.items_outside(&row.text).len()).sum();
+    let absent: usize =
+        rows.iter().map(|row| schema.copied(&row.answer).items_outside(&row.text).len()).sum();
     absent * 20 <= values
 }
 

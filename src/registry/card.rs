@@ -4,7 +4,8 @@ use toolkit_runtime::choices::{Export, PromptFormat};
 use toolkit_runtime::engine::runtime::Runtime;
 use toolkit_runtime::manifest::Manifest;
 use toolkit_runtime::model::output::Reads;
-use toolkit_runtime::schema::Schema;
+use toolkit_runtime::schema::{FieldRule, Schema};
+use toolkit_runtime::typed::FieldType;
 use toolkit_store::log;
 
 use super::decoding_rule;
@@ -19,6 +20,7 @@ pub fn render(manifest: &Manifest, evidence: &Evidence) -> String {
         Schema::Label { .. } => ("one label", "Labels"),
         Schema::Labels { .. } => ("a list of labels", "Labels"),
         Schema::Fields { .. } => ("fields", "Fields"),
+        Schema::Record { .. } => ("a label and fields", "Labels and fields"),
     };
     let scores = evidence
         .metrics
@@ -55,8 +57,26 @@ pub fn render(manifest: &Manifest, evidence: &Evidence) -> String {
         stock = stock_use(manifest),
         caveats = caveats(manifest, evidence),
         decoding = decoding_rule::render(manifest),
-        names = list(head.schema().names().iter().map(|name| code(name))),
+        names = list(names(manifest)),
     )
+}
+
+/// The labels, and then the fields with what they hold.
+fn names(manifest: &Manifest) -> Vec<String> {
+    let schema = manifest.head.schema();
+    let types = &manifest.columns.types;
+    let field = |rule: &FieldRule| match types.fields.get(&rule.name) {
+        _ if rule.is_chosen() => {
+            let choices: Vec<String> = rule.choices.iter().map(|choice| code(choice)).collect();
+            format!("{}: chosen from {}", code(&rule.name), choices.join(", "))
+        }
+        Some(own @ FieldType::Named(named)) if own.needs_locale() => {
+            format!("{}: {named}, read as {} writes it", code(&rule.name), code(&types.locale.name))
+        }
+        _ if !schema.labels().is_empty() => format!("{}: copied from the text", code(&rule.name)),
+        _ => code(&rule.name),
+    };
+    schema.labels().iter().map(|label| code(label)).chain(schema.rules().iter().map(field)).collect()
 }
 
 /// Within a shell's single quotes.

@@ -30,8 +30,11 @@ pub fn render(manifest: &Manifest) -> String {
     };
     steps.extend(own_steps);
     differences.extend(own_differences);
-    steps.extend(head.abstain().map(|least| format!("Below a score of {least}, give no label.")));
+    steps.extend(head.abstain().map(|least| format!("Below a score of {least}, give no label or value.")));
     steps.extend(manifest.abstain_novelty.map(|most| format!("Above a novelty of {most}, give no label.")));
+    if !manifest.columns.types.fields.is_empty() {
+        differences.push("It gives a typed value's text, and no standard form.".into());
+    }
     differences.push("It measures no novelty, and never abstains.".into());
     let grammar = if head.generates() { grammar(head.schema()) } else { String::new() };
     format!(
@@ -65,27 +68,17 @@ fn classifier(head: &Head) -> (Vec<String>, Vec<String>) {
 }
 
 fn tagger(head: &Head) -> (Vec<String>, Vec<String>) {
-    let size = head.lengths().max_length;
-    let margin = size / 8;
-    let steps = [
-        format!(
-            "Read {size} tokens at a time, and those around a text. A window's last {margin} tokens take their tags from the \
-             next, which starts {margin} tokens before them, or earlier where that is needed to fill it."
-        ),
-        "A word is a token without the white space around it, joined to any that shares a character with it. With \
-         `whole_words` in the manifest, tokens that start inside a word join it too. A word has its first token's logits, in \
-         the order of the manifest's `tags`."
-            .into(),
-        "Take the tags with the highest sum of logits among which each `I-` or `E-` tag continues a span of its own field \
-         (Viterbi). With `inside_opens` in the manifest, an `I-` tag may start one."
-            .into(),
-        "A span runs from its first word's start to its last word's end, in code points of the text.".into(),
-    ];
-    let differences = [
-        "It takes each token's best tag by itself, so it may cut a span, even inside a word.".into(),
+    let mut differences = vec![
+        "It takes each token's best tag by itself, so it may cut a span, even inside a word.".to_owned(),
         "It reads only the first window of a long text.".into(),
     ];
-    (steps.into(), differences.into())
+    if !head.is_stock() {
+        differences.push(
+            "Its token-classification pipeline takes all logits for tags, so use the raw logits instead."
+                .into(),
+        );
+    }
+    (head.decoding_steps(), differences)
 }
 
 fn generator(head: &Head) -> (Vec<String>, Vec<String>) {

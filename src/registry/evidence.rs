@@ -10,7 +10,7 @@ use serde_json::{Map, Value};
 use toolkit_runtime::digest::Digest;
 use toolkit_runtime::host::Host;
 use toolkit_runtime::manifest::Origin;
-use toolkit_runtime::row::{Answer, Row};
+use toolkit_runtime::row::Row;
 use toolkit_runtime::score::counts::Counts;
 use toolkit_runtime::score::metrics::Metrics;
 use toolkit_runtime::text::words;
@@ -163,7 +163,7 @@ impl Evidence {
         let spelled: usize = names.iter().map(|name| name.len()).sum();
         let text = sample.iter().map(|row| row.text.len().min(1200)).sum::<usize>() / sample.len().max(1);
         // An extractor's checks have logits for each token, and the answers that drift quote the text.
-        let (checks, drift) = if sample.iter().any(|row| matches!(row.answer, Answer::Fields(_))) {
+        let (checks, drift) = if sample.iter().any(|row| row.answer.fields().is_some()) {
             ((3000 + 700 * names.len()).min(46_000), 25 * (100 + 3 * text))
         } else {
             (6000, 25 * (160 + text))

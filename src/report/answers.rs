@@ -34,6 +34,11 @@ pub fn items(answer: &Value) -> Vec<Item<'_>> {
     items
 }
 
+/// Of a row that abstained, the guess.
+pub fn label(answer: &Value) -> Option<&str> {
+    answer["label"].as_str().or(answer["guess"].as_str())
+}
+
 /// Of a string, or of a list of strings.
 fn strings(value: &Value) -> Vec<&str> {
     match value {

@@ -8,7 +8,7 @@ use maud::{Markup, html};
 use serde_json::Value;
 use toolkit_runtime::score::metrics::Metrics;
 
-use super::answers::{items, shown_text};
+use super::answers::{label, shown_text};
 use crate::table;
 
 const LABELS_SHOWN: usize = 14;
@@ -21,8 +21,10 @@ type Cells<'a> = BTreeMap<(&'a str, &'a str), Vec<&'a Value>>;
 pub fn confusion(id: usize, wrong: &[&Value], metrics: &Metrics, private: bool) -> Markup {
     let mut cells = Cells::new();
     for row in wrong {
-        if let ([expected], [given]) = (&items(&row["expected"])[..], &items(&row["given"])[..]) {
-            cells.entry((expected.name, given.name)).or_default().push(row);
+        if let (Some(expected), Some(given)) = (label(&row["expected"]), label(&row["given"]))
+            && expected != given
+        {
+            cells.entry((expected, given)).or_default().push(row);
         }
     }
     let labels = shown_labels(&cells, metrics);

@@ -7,7 +7,7 @@ use maud::{Markup, html};
 use serde_json::Value;
 use toolkit_runtime::score::metrics::Metrics;
 
-use super::answers::{Item, describe, items, shown_text, wrong_spans};
+use super::answers::{Item, describe, items, label, shown_text, wrong_spans};
 use super::chart::{Chart, Point, Series};
 use super::confusion::confusion;
 use super::grid::grid;
@@ -23,7 +23,7 @@ const COVERAGE_POINTS: usize = 20;
 pub fn mistakes(id: usize, task: &str, validated: &Validated, private: bool) -> Markup {
     let Validated { quality, wrong, predictions } = validated;
     let metrics = &quality.first.metrics;
-    let has_one_label = metrics.accuracy.is_some();
+    let has_one_label = metrics.micro_f1.is_none();
     let cut = predictions.iter().filter(|prediction| prediction.truncated).count();
     // An abstention counts as a miss, though its guess may be right.
     let is_mistake = |row: &&Value| !has_one_label || items(&row["expected"]) != items(&row["given"]);
@@ -41,6 +41,7 @@ pub fn mistakes(id: usize, task: &str, validated: &Validated, private: bool) -> 
         @if has_one_label && !wrong.is_empty() {
             (confusion(id, &wrong, metrics, private))
         } @else if !wrong.is_empty() {
+            @if metrics.accuracy.is_some_and(|accuracy| accuracy < 1.0) { (confusion(id, &wrong, metrics, private)) }
             h3 { "Commonest confusions" }
             (grid(&commonest_confusions(&wrong)))
         }
@@ -65,8 +66,9 @@ fn confidence(row: &Value) -> f64 {
 
 fn scores(metrics: &Metrics) -> Markup {
     let mut by_label = metrics.per_label_rows();
-    let f1 = |row: &Vec<String>| metrics.per_label[&row[0]].f1;
-    by_label[1..].sort_by(|a, b| f1(a).total_cmp(&f1(b)));
+    // Each F1 is spelled with as many digits.
+    let f1 = by_label[0].iter().position(|heading| heading == "f1").unwrap_or(0);
+    by_label[1..].sort_by(|a, b| a[f1].cmp(&b[f1]));
     let slices = metrics.slice_rows();
     html! {
         details open[by_label.len() <= ROWS_SHOWN] {
@@ -126,8 +128,8 @@ fn rows(wrong: &[&Value]) -> Markup {
                 dt { "line " (row["line"]) }
                 @if let Some([missed, spurious]) = wrong_spans(row) {
                     dd { "score " (table::number(row["confidence"].as_f64(), 2)) }
-                    dt { "expected" } dd { (missed) }
-                    dt { "given" } dd { (spurious) }
+                    dt { "expected" } dd { (missed) (label_if_wrong(row, "expected")) }
+                    dt { "given" } dd { (spurious) (label_if_wrong(row, "given")) }
                 } @else {
                     dd { (shown_text(row)) }
                     dt { "expected" } dd { (describe(&row["expected"])) }
@@ -136,4 +138,10 @@ fn rows(wrong: &[&Value]) -> Markup {
             }
         }
     }
+}
+
+/// Of a record that is shown by its spans. `side` is `expected` or `given`.
+fn label_if_wrong(row: &Value, side: &str) -> String {
+    let is_wrong = label(&row["expected"]) != label(&row["given"]);
+    label(&row[side]).filter(|_| is_wrong).map(|label| format!(" ({label})")).unwrap_or_default()
 }

@@ -6,7 +6,6 @@ use anyhow::Result;
 use toolkit_runtime::error::{bad_input, suggest};
 use toolkit_runtime::manifest::Manifest;
 use toolkit_runtime::predictor::Predictor;
-use toolkit_runtime::schema::Schema;
 
 use super::error::HttpError;
 use super::served::Current;
@@ -38,7 +37,7 @@ pub struct Ranker {
 /// The label of a good answer, which `named` may give. Fails for a model that cannot rank.
 pub fn good_label(ranker: &Manifest, named: Option<&str>) -> Result<String> {
     let schema = ranker.head.schema();
-    if matches!(schema, Schema::Fields { .. }) || ranker.columns.text_rule()?.columns.len() != 2 {
+    if !schema.rules().is_empty() || ranker.columns.text_rule()?.columns.len() != 2 {
         let help = "train it on two text columns: the request's text, and then an answer";
         return Err(bad_input(format!("{} is no classifier on pairs", ranker.name), help));
     }

@@ -42,7 +42,7 @@ def in_utf16(text, answer):
     return answer
 
 
-@pytest.mark.parametrize("name", ["label", "spans", "generator"])
+@pytest.mark.parametrize("name", ["label", "spans", "record", "generator"])
 def test_node_answers_as_the_command_does(site, bundles, name):
     expected = list(map(in_utf16, TEXTS, printed(bundles[name], TEXTS)))
     assert_same(in_node(site, bundles[name], TEXTS), expected)

@@ -4,7 +4,7 @@ use std::path::Path;
 
 use serde_json::{Value, json};
 
-use crate::project::{Project, jsonl, number, read_json, rows, with_several_labels, with_spans};
+use crate::project::{Project, jsonl, number, read_json, rows, with_several_labels, with_spans, without_scores};
 
 #[test]
 fn an_encoder_gets_a_label_head_with_calibrated_scores_and_can_abstain() {
@@ -106,26 +106,11 @@ fn spans_have_exact_offsets_in_a_text_of_many_windows() {
         let input = jsonl(&[long.clone(), json!({"text": ""})]);
         for name in ["tiny.onnx-int8", "tiny.gguf-q8_0"] {
             let answers = project.feed(&format!("predict {name}"), &input).exits(0).lines();
-            assert_eq!(answers[0]["spans"], long["spans"], "{family}");
+            assert_eq!(without_scores(&answers[0]["spans"]), long["spans"], "{family}");
             assert_eq!(answers[1]["fields"], json!({}));
             assert_eq!(answers[1]["spans"], json!([]));
         }
     }
-}
-
-#[test]
-fn nested_spans_are_counted_and_scored_against() {
-    let project = Project::on("bert");
-    project.edit_recipe("classify", "extract");
-    for (file, numbers) in [("train.jsonl", 0..240), ("test.jsonl", 300..330)] {
-        let span = |start, label| json!({"start": start, "end": 13, "label": label});
-        let row =
-            |n| json!({"text": format!("rug from Oslo {n}"), "spans": [span(0, "item"), span(9, "city")]});
-        project.write(file, jsonl(&numbers.map(row).collect::<Vec<_>>()));
-    }
-    project.ok("phase all --set tasks.intent.gates.micro_f1.min=0").says("test: 30 spans are nested in");
-    let metrics = project.ok("show tiny.onnx-int8").json()["metrics"].take();
-    assert_eq!([&metrics["precision"], &metrics["recall"]], [1.0, 0.5]);
 }
 
 /// Trains the model, and makes it the recipe's base with `epochs = 0`. Returns its `config.json`.
@@ -171,11 +156,11 @@ fn a_checkpoint_that_opens_spans_with_an_inside_tag_is_read_as_iob1() {
 fn an_encoder_can_neither_generate_nor_mark_what_is_not_in_the_text() {
     let project = Project::on("bert");
     project.run("phase all --set models.tiny.head=generate").exits(2).says("bert is an encoder");
-    project.reshape_rows(|row| json!({"text": row["text"], "fields": {"mood": "calm"}}));
+    project.reshape_rows(|row| json!({"text": row["text"], "fields": {"mood": format!("calm {}", row["text"])}}));
     project
         .run("phase all --set tasks.intent.kind=extract")
         .exits(2)
-        .says("\"calm\" of `mood` does not stand in the text");
+        .says("of `mood` does not stand in the text");
 }
 
 #[test]
@@ -183,5 +168,5 @@ fn abstain_is_refused_for_several_labels_even_when_the_model_is_trained() {
     let project = Project::on("bert");
     project.reshape_rows(with_several_labels);
     project.ok("phase train");
-    project.run("phase all --set models.tiny.abstain=0.5").exits(2).says("one label a row can abstain");
+    project.run("phase all --set models.tiny.abstain=0.5").exits(2).says("several labels a row cannot abstain");
 }

@@ -25,6 +25,7 @@ mod pipeline;
 mod project;
 mod prompts;
 mod recorded;
+mod records;
 mod registry;
 mod released;
 mod report;

@@ -69,6 +69,12 @@ pub fn with_several_labels(row: Value) -> Value {
     json!({"text": row["text"], "labels": labels.collect::<Vec<_>>()})
 }
 
+/// As a labelled row has them.
+pub fn without_scores(spans: &Value) -> Value {
+    let bare = |span: &Value| json!({"start": span["start"], "end": span["end"], "label": span["label"]});
+    spans.as_array().unwrap().iter().map(bare).collect()
+}
+
 #[track_caller]
 pub fn number(value: &Value) -> f64 {
     value.as_f64().unwrap_or_else(|| panic!("{value} is not a number"))

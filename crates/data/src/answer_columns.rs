@@ -27,6 +27,15 @@ impl AnswerColumns {
             Self::Marks(names) | Self::Fields(names) => names,
         }
     }
+
+    pub fn describe(&self) -> String {
+        let what = match self {
+            Self::One(_) => "the answer is",
+            Self::Marks(_) => "the labels are the columns",
+            Self::Fields(_) => "the fields are the columns",
+        };
+        format!("{what} {}", quoted(self.names()))
+    }
 }
 
 /// The columns that are stated, or that the model was trained with if the file has them.
@@ -52,15 +61,20 @@ pub fn known(names: &[&str], options: &ReadOptions) -> Option<AnswerColumns> {
 }
 
 /// The first usual name. If others could be meant, and it is not the plainest name of all, that is said.
-pub fn usual(file: &str, all: &[Profile], options: &ReadOptions) -> Option<AnswerColumns> {
+pub fn usual(file: &str, all: &[&Profile], options: &ReadOptions) -> Option<AnswerColumns> {
     let names: Vec<&str> = all.iter().map(|column| column.name).collect();
     let mut found = columns::all_of(&names, columns::usual_answers(options.kind));
-    let profile = |name: &str| all.iter().find(|column| column.name == name);
+    let profile = |name: &str| all.iter().copied().find(|column| column.name == name);
     // A column of labels beside one of spans is not an extractor's answer, nor the reverse.
     let suits = |name: &&str| {
         profile(name).is_some_and(|column| column.holds_spans() == (options.kind == Some(Kind::Extract)))
     };
-    if found.iter().any(suits) {
+    // In a joint task, a column such as `tags` may be one field among others.
+    let are_empty =
+        |name: &&str| profile(name).is_some_and(|column| column.filled.is_empty() || column.holds_lists());
+    let are_fields =
+        options.other_parts.is_some() && options.kind == Some(Kind::Extract) && !found.iter().any(are_empty);
+    if found.iter().any(suits) || are_fields {
         found.retain(suits);
     }
     let first = *found.first()?;
@@ -89,7 +103,7 @@ pub fn by_content(
     options: &ReadOptions,
 ) -> Result<AnswerColumns> {
     let mut choices = if options.kind == Some(Kind::Extract) {
-        of_an_extractor(candidates, text)
+        of_an_extractor(candidates, text, options)
     } else {
         of_a_classifier(candidates, text)
     };
@@ -109,7 +123,7 @@ pub fn by_content(
         notice::warn(format!("{doubt}; the first is taken; {help}"));
     }
     let chosen = choices.remove(0);
-    if choices.is_empty() {
+    if choices.is_empty() && options.other_parts.is_none() {
         warn_of_rivals(file, &chosen, candidates, options);
     }
     Ok(chosen)
@@ -138,7 +152,7 @@ fn owned(columns: &[&Profile]) -> Vec<String> {
     columns.iter().map(|column| column.name.to_owned()).collect()
 }
 
-fn of_an_extractor(candidates: &[&Profile], text: &str) -> Vec<AnswerColumns> {
+fn of_an_extractor(candidates: &[&Profile], text: &str, options: &ReadOptions) -> Vec<AnswerColumns> {
     let (structured, plain): (Vec<&Profile>, Vec<&Profile>) = candidates
         .iter()
         .filter(|column| !column.name.is_empty() && !columns::ends_in(column.name, "meta metadata tokens"))
@@ -146,7 +160,12 @@ fn of_an_extractor(candidates: &[&Profile], text: &str) -> Vec<AnswerColumns> {
     if !structured.is_empty() {
         return owned(&structured).into_iter().map(AnswerColumns::One).collect();
     }
-    let fields: Vec<&Profile> = plain.into_iter().filter(|column| column.quotes(text)).collect();
+    let is_field = |column: &&Profile| {
+        let is_choice =
+            options.other_parts.is_some() && column.holds_labels() && !columns::is_bookkeeping(column.name);
+        is_choice || column.quotes(text) || options.types.contains_key(column.name)
+    };
+    let fields: Vec<&Profile> = plain.into_iter().filter(is_field).collect();
     if fields.is_empty() { Vec::new() } else { vec![AnswerColumns::Fields(owned(&fields))] }
 }
 

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, HashMap};
 use anyhow::{Context, Result};
 use serde_json::Value;
 use toolkit_runtime::columns::Offsets;
-use toolkit_runtime::row::Line;
+use toolkit_runtime::row::{Field, Line};
 
 use crate::answers::{self, Given};
 use crate::layout::Layout;
@@ -25,6 +25,8 @@ pub struct Entry {
     pub slices: Vec<String>,
     /// The reason, if it is set aside.
     pub given: Result<Given, String>,
+    /// In a joint task, beside the label that is `given`. `None` where their cell is blank.
+    pub fields: Option<Vec<Field>>,
 }
 
 pub fn line(position: &Position, prefix: Option<&str>) -> Line {
@@ -68,6 +70,7 @@ impl<'a> Collector<'a> {
                 texts: Vec::new(),
                 slices: Vec::new(),
                 given: Err(reason),
+                fields: None,
             });
             return Ok(());
         }
@@ -92,7 +95,7 @@ impl<'a> Collector<'a> {
             *self.model_labelled.entry(labeller).or_default() += 1;
         }
         let texts = if self.layout.text.is_plain() { Vec::new() } else { text.values };
-        self.entries.push(Entry { line, text: text.joined, texts, slices, given: Ok(given) });
+        self.entries.push(Entry { line, text: text.joined, texts, slices, given: Ok(given), fields: None });
         Ok(())
     }
 }

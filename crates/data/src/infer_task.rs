@@ -29,7 +29,10 @@ pub fn infer_task(path: &Path, given: &ReadOptions) -> Result<ReadOptions> {
     if given.kind.is_some() {
         return Ok(given.clone());
     }
-    if given.fields.is_some() {
+    if given.spans.is_some() || (given.fields.is_some() && given.label.is_some()) {
+        return Ok(given.for_kind(Kind::Joint));
+    }
+    if given.fields.is_some() || !given.types.is_empty() {
         return Ok(given.for_kind(Kind::Extract));
     }
     let attempt =
@@ -53,7 +56,7 @@ pub fn infer_task(path: &Path, given: &ReadOptions) -> Result<ReadOptions> {
     };
     if let Some(other) = other {
         notice::warn(format!(
-            "{} is read with --kind {kind}; with --kind {}, it would give the answers in {}",
+            "{} is read with --kind {kind}; with --kind {}, it would give the answers in {}, and with --kind joint both",
             path.display(),
             other.columns.kind,
             notice::quoted(other.files[0].layout.answer.names())
@@ -67,9 +70,9 @@ fn evidence(dataset: &Dataset) -> Option<Evidence> {
     let has_answers = dataset.splits[0].rows.iter().any(|row| !row.answer.items().is_empty());
     has_answers.then_some(match (dataset.columns.kind, &layout.answer, layout.answer_is_inferred) {
         (_, AnswerColumns::Fields(_), _) => Evidence::FieldColumns,
-        (Kind::Classify, _, true) => Evidence::LikelyLabels,
+        (Kind::Classify | Kind::Joint, _, true) => Evidence::LikelyLabels,
         (Kind::Extract, _, true) => Evidence::LikelySpans,
-        (Kind::Classify, _, false) => Evidence::NamedLabels,
+        (Kind::Classify | Kind::Joint, _, false) => Evidence::NamedLabels,
         (Kind::Extract, _, false) => Evidence::NamedSpans,
     })
 }

@@ -3,12 +3,14 @@
 use std::collections::BTreeMap;
 
 use anyhow::Result;
+use toolkit_runtime::columns::Kind;
 use toolkit_runtime::error::bad_input;
-use toolkit_runtime::row::{Answer, Row, SetAside, numbered};
+use toolkit_runtime::row::{Answer, Field, Row, SetAside, numbered};
+use toolkit_runtime::typed::Types;
 
 use crate::entries::Entry;
-use crate::labels;
 use crate::options::ReadOptions;
+use crate::{labels, standard_forms};
 
 const NO_ANSWER: &str = "it has no answer: its cell is blank or null, or the -1 of a hidden class";
 
@@ -33,11 +35,48 @@ pub fn no_rows(name: &str, set_aside: Option<&SetAside>) -> anyhow::Error {
     bad_input(message, "give a file of labelled rows; docs/data.md lists the forms")
 }
 
+/// A joint task's answer, or why its row is set aside.
+fn record(
+    file: &str,
+    label: Result<Answer, String>,
+    fields: Option<Vec<Field>>,
+) -> Result<Result<Answer, String>> {
+    Ok(match (label, fields) {
+        (Ok(Answer::Label(label)), Some(fields)) => Ok(Answer::Record { label: Some(label), fields }),
+        (Ok(Answer::Label(_)), None) => {
+            Err("its spans or fields are blank; [] says that there are none".into())
+        }
+        (Ok(_), _) => {
+            let help = "list that column among the `fields`, which may have several values; or set label_separator = \"none\"";
+            return Err(bad_input(
+                format!("{file} has lists of labels, and a joint task has one label a row"),
+                help,
+            ));
+        }
+        (Err(reason), _) => Err(reason),
+    })
+}
+
 impl Labelled {
-    pub(crate) fn add(&mut self, name: &str, entries: Vec<Entry>, options: &ReadOptions) -> Result<()> {
+    pub(crate) fn add(
+        &mut self,
+        name: &str,
+        entries: Vec<Entry>,
+        options: &ReadOptions,
+        types: &Types,
+    ) -> Result<()> {
         let rows_before = self.rows.len();
-        for Entry { line, text, texts, slices, given } in entries {
-            match given.and_then(|given| given.into_answer().ok_or_else(|| NO_ANSWER.into())) {
+        for Entry { line, text, texts, slices, given, fields } in entries {
+            let mut answer = given.and_then(|given| given.into_answer().ok_or_else(|| NO_ANSWER.into()));
+            if options.kind == Some(Kind::Joint) {
+                answer = record(name, answer, fields)?;
+            }
+            if let Ok(Some(fields)) = answer.as_mut().map(Answer::fields_mut)
+                && let Err(reason) = standard_forms::align(types, &text, fields)
+            {
+                answer = Err(reason);
+            }
+            match answer {
                 Ok(answer) => {
                     self.rows.push(Row { line, text, answer, slices });
                     if !texts.is_empty() {
@@ -52,7 +91,7 @@ impl Labelled {
         if added.is_empty() {
             return Err(no_rows(name, self.set_aside.last()));
         }
-        let is_hidden = |row: &Row| matches!(&row.answer, Answer::Label(label) if labels::is_hidden(label));
+        let is_hidden = |row: &Row| row.answer.label().is_some_and(labels::is_hidden);
         let is_known = options.known_labels.iter().any(|label| labels::is_hidden(label))
             || self.rows[..rows_before].iter().any(is_hidden);
         if !is_known && added.len() > 1 && added.iter().all(is_hidden) {

@@ -35,18 +35,21 @@ impl Layout {
     ) -> Result<Self> {
         let all = profiles(sample);
         let names: Vec<&str> = all.iter().map(|column| column.name).collect();
-        let first_place = || sample[0].position.within(file);
-        let likely =
-            |answer: &AnswerColumns| likely_answers.is_empty() || likely_answers.contains(&answer.names()[0]);
-        let named = answer_columns::known(&names, options)
-            .or_else(|| answer_columns::usual(file, &all, options).filter(likely));
         let is_among = |column: &Profile, names: &[String]| {
             names.iter().any(|name| name == column.name)
                 || names.iter().any(|name| columns::is_named(column.name, name))
         };
+        let other_parts = options.other_parts.as_deref().unwrap_or_default();
+        let open: Vec<&Profile> = all.iter().filter(|column| !is_among(column, other_parts)).collect();
+        let first_place = || sample[0].position.within(file);
+        let likely =
+            |answer: &AnswerColumns| likely_answers.is_empty() || likely_answers.contains(&answer.names()[0]);
+        let named = answer_columns::known(&names, options)
+            .or_else(|| answer_columns::usual(file, &open, options).filter(likely));
 
         let taken = named.as_ref().map_or(&[][..], AnswerColumns::names);
-        let candidates: Vec<&Profile> = all.iter().filter(|column| !is_among(column, taken)).collect();
+        let candidates: Vec<&Profile> =
+            open.iter().copied().filter(|column| !is_among(column, taken)).collect();
         let text = text_columns::choose(file, sample[0], &candidates, options)?;
         let is_stated = options.text.is_some() || options.template.is_some();
         for column in text.columns.iter().filter(|_| is_stated && !sample[0].has("texts")) {
@@ -57,7 +60,7 @@ impl Layout {
             !is_among(column, &text.columns)
                 && (likely_answers.is_empty() || is_among(column, likely_answers))
         };
-        let candidates: Vec<&Profile> = all.iter().filter(could_answer).collect();
+        let candidates: Vec<&Profile> = open.iter().copied().filter(could_answer).collect();
         let answer_is_inferred = named.is_none();
         let answer = match (named, likely_answers) {
             (Some(answer), [_, _, ..]) if options.named_label().is_none() => {
@@ -102,7 +105,10 @@ impl Layout {
                     && !is_among(column, &options.slices)
             })
             .collect();
-        warn_of_unread_text(file, &unused, &text);
+        // A joint task's label is read first, before it is known which columns are fields.
+        if options.other_parts.is_none() || options.kind == Some(Kind::Extract) {
+            warn_of_unread_text(file, &unused, &text);
+        }
         // Tokens are read with the text that they make up.
         let is_named_apart = |column: &&&Profile| {
             let are_tokens =
@@ -124,20 +130,7 @@ impl Layout {
     /// For the log.
     pub fn describe(&self) -> String {
         let how = if self.text.is_pair() { ", as a pair" } else { "" };
-        let answer = match &self.answer {
-            AnswerColumns::One(_) => "the answer is",
-            AnswerColumns::Marks(_) => "the labels are the columns",
-            AnswerColumns::Fields(_) => "the fields are the columns",
-        };
-        let mut text = format!(
-            "the text is {}{how}; {answer} {}",
-            quoted(&self.text.columns),
-            quoted(self.answer.names())
-        );
-        if !self.left_out.is_empty() {
-            text += &format!("; left out: {}", quoted(&self.left_out));
-        }
-        text
+        format!("the text is {}{how}; {}", quoted(&self.text.columns), self.answer.describe())
     }
 }
 

@@ -1,13 +1,17 @@
 //! What a user can say of how files are laid out.
 
+use std::collections::BTreeMap;
+
 use anyhow::Result;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use toolkit_runtime::columns::{Columns, Kind, Offsets};
 use toolkit_runtime::error::bad_input;
 use toolkit_runtime::text::rule::TextRule;
+use toolkit_runtime::typed::{FieldType, Types};
 
 use crate::file_format::FileFormat;
+use crate::locale::locale;
 
 /// As a `label_separator`, it keeps every cell whole.
 pub const NO_SEPARATOR: &str = "none";
@@ -32,6 +36,15 @@ pub struct ReadOptions {
     pub label: Option<ColumnNames>,
     /// Columns that each hold one field.
     pub fields: Option<Vec<String>>,
+    /// In a joint task, the column of the spans.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub spans: Option<String>,
+    /// How the texts write numbers and dates.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub locale: Option<String>,
+    /// By field.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub types: BTreeMap<String, FieldType>,
     /// What parts several labels in one cell.
     pub label_separator: Option<String>,
     /// The names of tags that are given as numbers, or of the places in a list of 0s and 1s.
@@ -63,6 +76,9 @@ pub struct ReadOptions {
     /// down where the user can change it.
     #[serde(skip)]
     pub may_guess: bool,
+    /// Where one part of a joint task's answers is read: the columns that are known to hold the others.
+    #[serde(skip)]
+    pub other_parts: Option<Vec<String>>,
 }
 
 impl ColumnNames {
@@ -115,6 +131,20 @@ impl ReadOptions {
             return Err(bad_input(message, "remove `text`: a template names its own columns"));
         }
         Ok(Some(rule))
+    }
+
+    /// Those that are stated, or else those that the model was trained with.
+    pub fn field_types(&self) -> Result<Types> {
+        if let Some(trained) = self.trained.as_ref().filter(|_| self.types.is_empty()) {
+            return Ok(trained.types.clone());
+        }
+        let needs_locale = self.types.iter().find(|(_, own)| own.needs_locale());
+        if let (Some((field, _)), None) = (needs_locale, &self.locale) {
+            let message = format!("how `{field}` is read depends on the locale, as 03/05/2026 and 1.200 do");
+            return Err(bad_input(message, "state it, as in locale = \"en-US\" or --locale de-DE"));
+        }
+        let locale = self.locale.as_deref().map(locale).transpose()?;
+        Ok(Types { fields: self.types.clone(), locale: locale.unwrap_or_default() })
     }
 
     /// The answer's column, if the user names exactly one.

@@ -5,13 +5,18 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 use toolkit_runtime::columns::{Columns, Kind};
+use toolkit_runtime::error::{bad_input, suggest};
 use toolkit_runtime::row::SetAside;
+use toolkit_runtime::schema::Schema;
 use toolkit_runtime::text::rule::TextRule;
+use toolkit_runtime::typed::Types;
 
 use crate::answer_columns::AnswerColumns;
 use crate::answers::Given;
+use crate::columns::is_named;
 use crate::entries::{Collector, Entry, line, settle_offsets};
 use crate::formats::{self, Source};
+use crate::joint::{self, Part};
 use crate::labelled::{Labelled, no_rows};
 use crate::layout::Layout;
 use crate::options::{ColumnNames, ReadOptions};
@@ -39,6 +44,8 @@ pub struct FileReading {
     /// The settings that would have it read in this way with nothing inferred.
     pub settings: ReadOptions,
     pub(crate) layout: Layout,
+    /// In a joint task, those of the fields and the spans.
+    further: Vec<Layout>,
 }
 
 impl FileReading {
@@ -46,13 +53,24 @@ impl FileReading {
         &self.layout.text.columns
     }
 
-    pub fn answer_columns(&self) -> &[String] {
-        self.layout.answer.names()
+    pub fn answer_columns(&self) -> Vec<String> {
+        std::iter::once(&self.layout)
+            .chain(&self.further)
+            .flat_map(|layout| layout.answer.names())
+            .cloned()
+            .collect()
     }
 
     /// What was chosen, and what was left out.
     pub fn describe(&self) -> String {
-        format!("{}: {}; {}", self.name, self.form, self.layout.describe())
+        let mut text = format!("{}: {}; {}", self.name, self.form, self.layout.describe());
+        for layout in &self.further {
+            text += &format!("; {}", layout.answer.describe());
+        }
+        if !self.left_out.is_empty() {
+            text += &format!("; left out: {}", notice::quoted(&self.left_out));
+        }
+        text
     }
 }
 
@@ -77,19 +95,21 @@ impl ReadOptions {
     pub(crate) fn read_some(&self, splits: &[Vec<PathBuf>], most: usize) -> Result<Dataset> {
         let mut files: Vec<Vec<FileRows>> = Vec::new();
         let mut first: Option<Columns> = None;
+        let types = self.field_types()?;
         for paths in splits {
             let mut split = Vec::new();
             for path in paths {
                 let prefix =
                     (paths.len() > 1).then(|| path.file_name().unwrap_or_default().display().to_string());
-                let file = self.file_rows(path, prefix.as_deref(), first.as_ref(), most)?;
-                first.get_or_insert_with(|| self.columns(&file.reading.layout));
+                let read = if self.kind == Some(Kind::Joint) { Self::joint_rows } else { Self::file_rows };
+                let file = read(self, path, prefix.as_deref(), first.as_ref(), most)?;
+                first.get_or_insert_with(|| self.columns(&file.reading, &types));
                 split.push(file);
             }
             files.push(split);
         }
         let mut columns = first.context("a task has a training file")?;
-        if self.kind == Some(Kind::Classify) {
+        if matches!(self.kind, Some(Kind::Classify | Kind::Joint)) {
             let name = files[0][0].reading.name.clone();
             let entries = files.iter_mut().flatten().flat_map(|file| &mut file.entries);
             let mut answers: Vec<&mut Given> =
@@ -107,21 +127,38 @@ impl ReadOptions {
                 for (model, rows) in model_labelled {
                     *labelled.model_labelled.entry(model).or_default() += rows;
                 }
-                labelled.add(&reading.name, entries, self)?;
+                labelled.add(&reading.name, entries, self, &types)?;
                 reading.settings.label_separator.clone_from(&dataset.columns.label_separator);
                 dataset.files.push(reading);
             }
             dataset.splits.push(labelled);
         }
+        if self.kind != Some(Kind::Classify) {
+            let schema = Schema::learn_typed(&dataset.splits[0].rows, &types.fields);
+            self.check_types(&dataset.files[0].name, &schema)?;
+            for split in &mut dataset.splits {
+                schema.respell_choices(&mut split.rows);
+            }
+        }
         Ok(dataset)
+    }
+
+    fn check_types(&self, file: &str, schema: &Schema) -> Result<()> {
+        let is_known = |name: &&String| {
+            schema.rule(name).is_some() || self.fields.iter().flatten().any(|own| own == *name)
+        };
+        let Some(unknown) = self.types.keys().find(|name| !is_known(name)) else { return Ok(()) };
+        let message = format!("{file}: `{unknown}` has a type, but no row has that field");
+        Err(bad_input(message, suggest(unknown, schema.rules().iter().map(|rule| &rule.name))))
     }
 
     /// For a task that has no labelled file.
     pub fn stated_columns(&self) -> Result<Columns> {
-        Ok(self.columns_of(&self.stated_text()?.unwrap_or_else(|| TextRule::of_columns(vec!["text".into()]))))
+        let text = self.stated_text()?.unwrap_or_else(|| TextRule::of_columns(vec!["text".into()]));
+        Ok(self.columns_of(&text, self.field_types()?))
     }
 
-    fn columns_of(&self, text: &TextRule) -> Columns {
+    fn columns_of(&self, text: &TextRule, types: Types) -> Columns {
         Columns {
             kind: self.kind.unwrap_or(Kind::Classify),
             text: text.columns[0].clone(),
@@ -133,12 +170,22 @@ impl ReadOptions {
             label_separator: self.label_separator.clone(),
             tags: self.tags.clone(),
             offsets: self.offsets,
+            spans: self.spans.clone(),
+            types,
         }
     }
 
     /// A bundle names the answer's column only where the usual names would not find it.
-    fn columns(&self, layout: &Layout) -> Columns {
-        let mut columns = self.columns_of(&layout.text);
+    fn columns(&self, reading: &FileReading, types: &Types) -> Columns {
+        let layout = &reading.layout;
+        let mut columns = self.columns_of(&layout.text, types.clone());
+        for further in &reading.further {
+            match &further.answer {
+                AnswerColumns::One(name) if further.answer_is_inferred => columns.spans = Some(name.clone()),
+                AnswerColumns::Fields(names) => columns.fields = Some(names.clone()),
+                AnswerColumns::One(_) | AnswerColumns::Marks(_) => {}
+            }
+        }
         match &layout.answer {
             AnswerColumns::One(name) if layout.answer_is_inferred => columns.label = Some(name.clone()),
             AnswerColumns::One(_) => {}
@@ -146,6 +193,47 @@ impl ReadOptions {
             AnswerColumns::Fields(names) => columns.fields = Some(names.clone()),
         }
         columns
+    }
+
+    /// As [`Self::file_rows`], with each row's label and its fields.
+    fn joint_rows(
+        &self,
+        path: &Path,
+        prefix: Option<&str>,
+        first: Option<&Columns>,
+        most: usize,
+    ) -> Result<FileRows> {
+        let read = |part: Part, taken: &[String]| {
+            part.options(self, taken).file_rows(
+                path,
+                prefix,
+                first.map(|first| part.columns(first)).as_ref(),
+                most,
+            )
+        };
+        let mut rows = read(Part::Label, &[])?;
+        for part in [Part::Fields, Part::Spans] {
+            let reading = &mut rows.reading;
+            let spans = self.spans.as_deref().or(self.trained.as_ref().and_then(|own| own.spans.as_deref()));
+            let has_more_spans = reading.left_out.iter().any(|name| is_named(name, spans.unwrap_or("spans")));
+            if part == Part::Spans && !has_more_spans {
+                break;
+            }
+            let FileRows { reading: further, entries, .. } = read(part, &reading.answer_columns())?;
+            joint::merge(&reading.name, &mut rows.entries, entries)?;
+            if let AnswerColumns::Fields(names) = &further.layout.answer {
+                reading.settings.fields = Some(names.clone());
+            }
+            reading.settings.offsets = further.settings.offsets;
+            reading.settings.kind = self.kind;
+            reading.left_out.retain(|name| further.left_out.contains(name));
+            reading.further.push(further.layout);
+        }
+        let reading = &rows.reading;
+        if std::iter::once(&reading.layout).chain(&reading.further).any(|layout| self.leaves_open(layout)) {
+            notice::tell(reading.describe());
+        }
+        Ok(rows)
     }
 
     /// `first` is how the task's first file was read. `prefix` goes before each row's number.
@@ -204,8 +292,15 @@ impl ReadOptions {
             offsets: self.offsets.or(offsets),
             ..self.stated_as(&layout, settings, importers.tool().is_some())
         };
-        let reading = FileReading { name, form, left_out: layout.left_out.clone(), settings, layout };
-        if importers.tool().is_some() || self.leaves_open(&reading.layout) {
+        let reading = FileReading {
+            name,
+            form,
+            left_out: layout.left_out.clone(),
+            settings,
+            layout,
+            further: Vec::new(),
+        };
+        if self.other_parts.is_none() && (importers.tool().is_some() || self.leaves_open(&reading.layout)) {
             notice::tell(reading.describe());
         }
         Ok(FileRows { reading, entries, model_labelled, is_table })
@@ -217,8 +312,11 @@ impl ReadOptions {
             |name: &String| ["text", "label", "labels", "fields", "spans"].contains(&name.as_str());
         let text_is_open =
             self.text.is_none() && self.template.is_none() && !layout.text.columns.iter().all(is_obvious);
-        let answer_is_open =
-            self.label.is_none() && self.fields.is_none() && !layout.answer.names().iter().all(is_obvious);
+        let is_stated = match layout.answer {
+            AnswerColumns::Fields(_) => self.fields.is_some(),
+            AnswerColumns::One(_) | AnswerColumns::Marks(_) => self.label.is_some(),
+        };
+        let answer_is_open = !is_stated && !layout.answer.names().iter().all(is_obvious);
         text_is_open || answer_is_open || self.may_guess
     }
 

@@ -6,7 +6,6 @@ use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 
 use serde::{Deserialize, Serialize};
 use toolkit_runtime::row::{Line, Row, numbered};
-use toolkit_runtime::text::offsets::{value_offsets, without_overlaps};
 
 /// A label with fewer training rows is pointed out.
 const RARE: usize = 5;
@@ -24,9 +23,6 @@ pub struct Summary {
     pub duplicates: usize,
     /// The lines of those duplicates whose answer differs from the first's.
     pub conflicting_lines: Vec<Line>,
-    /// The spans that lie within or across a longer one, and their rows' lines.
-    pub overlapping_spans: usize,
-    pub overlapping_lines: Vec<Line>,
     /// For each earlier split, the lines of this one whose text it also holds.
     pub overlap_lines: BTreeMap<String, Vec<Line>>,
     /// The same for texts that differ only in punctuation, in the order of their words, or in one word of many.
@@ -51,11 +47,6 @@ impl Lengths {
         };
         Self { min: percentile(0), p50: percentile(50), p95: percentile(95), max: percentile(100) }
     }
-}
-
-fn overlapping_spans(row: &Row) -> usize {
-    let spans = value_offsets(&row.text, &row.answer);
-    spans.len() - without_overlaps(spans).len()
 }
 
 /// Hashes of a text's bag of words: whole and, if it has ten or more, without each one. Near texts share one.
@@ -119,8 +110,6 @@ impl Summary {
                 conflicting_lines.push(row.line.clone());
             }
         }
-        let overlapping: Vec<(&Row, usize)> =
-            rows.iter().map(|row| (row, overlapping_spans(row))).filter(|(_, count)| *count > 0).collect();
         let mut overlap_lines = BTreeMap::new();
         let mut near_lines = BTreeMap::new();
         for &(name, others) in earlier {
@@ -135,8 +124,6 @@ impl Summary {
             most_words: rows.iter().map(|row| row.shown_text().split_whitespace().count()).max().unwrap_or(0),
             duplicates: rows.len() - first_with_text.len(),
             conflicting_lines,
-            overlapping_spans: overlapping.iter().map(|(_, count)| count).sum(),
-            overlapping_lines: overlapping.iter().map(|(row, _)| row.line.clone()).collect(),
             overlap_lines,
             near_lines,
         }
@@ -153,7 +140,7 @@ impl Summary {
 }
 
 impl Summary {
-    /// What a user should look at before training. `known` are the labels or fields of training, in order.
+    /// What a user should look at before training. `known` are the labels or fields of training.
     /// `noun` is what a row's number counts.
     pub fn warnings(&self, known: &[&str], is_training: bool, noun: &str) -> Vec<String> {
         let lines = |lines: &[Line]| numbered(noun, lines);
@@ -161,14 +148,6 @@ impl Summary {
         if !self.conflicting_lines.is_empty() {
             warnings
                 .push(format!("a text repeats with another answer on {}", lines(&self.conflicting_lines)));
-        }
-        if self.overlapping_spans > 0 {
-            warnings.push(format!(
-                "{} spans are nested in or overlap a longer one, on {}; a spans head learns and gives only the longer, \
-                 and is scored against all",
-                self.overlapping_spans,
-                lines(&self.overlapping_lines)
-            ));
         }
         for (how, by_split) in
             [("also stand", &self.overlap_lines), ("have a near-duplicate", &self.near_lines)]
@@ -180,8 +159,9 @@ impl Summary {
         for group in self.lookalike_labels().into_iter().take(MOST_LISTED) {
             warnings.push(format!("{group:?} differ only in case or spaces, and are kept apart"));
         }
+        let known: HashSet<&str> = known.iter().copied().collect();
         let unseen: Vec<&String> =
-            self.labels.keys().filter(|label| known.binary_search(&label.as_str()).is_err()).collect();
+            self.labels.keys().filter(|label| !known.contains(label.as_str())).collect();
         if !unseen.is_empty() {
             warnings.push(format!(
                 "training lacks {}, which count as missed unless the base knows them",

@@ -54,7 +54,7 @@ pub fn choose(
         .filter(|column| column.is_free_text() && !columns::is_bookkeeping(column.name))
         .collect();
     // An extractor's offsets count in one text.
-    let several = if options.kind == Some(Kind::Classify) {
+    let several = if options.kind == Some(Kind::Classify) && options.other_parts.is_none() {
         pair(candidates).or(titled(candidates, &free))
     } else {
         None
@@ -131,7 +131,7 @@ fn wordiest<'a>(
         free.is_empty()
             && !column.holds_spans()
             && column.share_is(8, |record, _| cells::tokens(record, column.name).is_some())
-    }) && options.kind == Some(Kind::Extract)
+    }) && (options.kind == Some(Kind::Extract) || options.other_parts.is_some())
     {
         return Ok(tokens.name);
     }

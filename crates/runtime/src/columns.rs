@@ -6,6 +6,7 @@ use serde::{Deserialize, Serialize};
 use strum::{Display, EnumString, VariantNames};
 
 use crate::text::rule::TextRule;
+use crate::typed::Types;
 
 #[derive(
     Clone,
@@ -27,6 +28,8 @@ use crate::text::rule::TextRule;
 pub enum Kind {
     Classify,
     Extract,
+    /// A label and fields, from one pass.
+    Joint,
 }
 
 #[derive(
@@ -79,6 +82,11 @@ pub struct Columns {
     pub tags: Option<Vec<String>>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub offsets: Option<Offsets>,
+    /// In a joint task, the column of the spans or fields, where the usual names would not find it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub spans: Option<String>,
+    #[serde(flatten)]
+    pub types: Types,
 }
 
 impl Columns {

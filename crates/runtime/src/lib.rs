@@ -57,8 +57,10 @@ pub mod score;
 pub mod task;
 #[doc(hidden)]
 pub mod text;
+#[doc(hidden)]
+pub mod typed;
 
 pub use error::Error;
-pub use prediction::Prediction;
+pub use prediction::{Extracted, Prediction};
 pub use predictor::Predictor;
 pub use row::{Answer, Field};

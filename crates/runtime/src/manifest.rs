@@ -87,7 +87,13 @@ impl Origin {
 
 impl Manifest {
     pub const FILE: &str = "manifest.json";
-    pub const VERSION: u32 = 1;
+    /// The latest. Version 2 adds records, chosen fields, nested spans and typed values.
+    const VERSION: u32 = 2;
+
+    /// The oldest version that says all of a bundle, so that a runtime which would misread it refuses it.
+    pub fn version_for(head: &Head, columns: &Columns) -> u32 {
+        if head.is_stock() && columns.types.fields.is_empty() { 1 } else { Self::VERSION }
+    }
 
     pub fn read(bundle: &Path) -> Result<Self> {
         Self::read_from(&BundleFiles::Folder(bundle.to_owned()))
@@ -97,7 +103,7 @@ impl Manifest {
         let fault = |cause: String, help| bad_input(format!("{}: {cause}", files.place(Self::FILE)), help);
         let json = files.json(Self::FILE, STAGE_AGAIN)?;
         let version = &json["format_version"];
-        if version != Self::VERSION {
+        if !(1..=Self::VERSION).any(|known| version == known) {
             return Err(fault(format!("format_version {version} is not known"), "use a newer toolkit"));
         }
         let manifest: Self =

@@ -50,7 +50,7 @@ fn entries(text: &str, answer: Option<&Answer>) -> Vec<u64> {
     for word in words(&text).map(|range| &text[range]).filter(|word| word.contains(char::is_alphanumeric)) {
         let word = if word.contains(char::is_alphabetic) { word } else { "0" };
         entries.push(hash(&[word]));
-        if let Some(Answer::Label(label)) = answer {
+        if let Some(label) = answer.and_then(Answer::label) {
             entries.push(hash(&[word, label]));
         }
     }

@@ -23,8 +23,11 @@ pub struct Prediction {
     /// What a generator wrote. Empty for the other heads.
     #[serde(skip_serializing_if = "String::is_empty")]
     pub output: String,
-    /// The probability of each label in the answer. Empty for an answer of fields.
+    /// The probability of each label in the answer, or of a record's label. Empty for an answer of fields.
     pub scores: BTreeMap<String, f64>,
+    /// Each value that an extractor found, with its score and its standard form. Those that it withheld are here too.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub values: Vec<Extracted>,
     /// How sure the model is of the least certain part of its answer, from 0 to 1.
     pub confidence: Option<f64>,
     /// How unlike the training rows the text is, from 0 to 1: the share of held-out rows that were more like them.
@@ -44,10 +47,53 @@ pub struct Prediction {
     pub ttft_ms: Option<f64>,
     /// Milliseconds to the whole answer.
     pub latency_ms: f64,
-    /// For each choice among the task's classes: the byte of the text that it is about, and the raw logits.
+    /// The raw logits of each choice among the task's classes, by the byte at which its word starts. Those of the whole
+    /// text are at 0 for a label head, and at the text's end for a spans head.
     #[doc(hidden)]
     #[serde(skip)]
     pub logits: Vec<(usize, Vec<f32>)>,
+}
+
+/// One value of a field.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Extracted {
+    /// The field's name.
+    pub field: String,
+    /// As the text has it, or as the field's list of choices does.
+    pub text: String,
+    /// The byte of the text at which it starts. Absent for a value that was chosen or generated.
+    pub start: Option<usize>,
+    /// The probability that it is right. A generator gives none.
+    pub score: Option<f64>,
+    /// For a typed or chosen field: the value in standard form, or why it cannot be read.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub standard: Option<Result<Value, String>>,
+    /// Its score is too low, or the text's novelty too high, so the answer lacks it.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub withheld: bool,
+}
+
+impl Extracted {
+    fn span(&self) -> Option<ValueSpan<'_>> {
+        let start = self.start?;
+        Some(ValueSpan { field: &self.field, value: &self.text, range: start..start + self.text.len() })
+    }
+
+    /// `None` for a field without a type.
+    fn standard_json(&self, is_chosen: bool) -> Option<Value> {
+        let mut json = match self.standard.as_ref()? {
+            Ok(value) => json!({"value": value}),
+            Err(reason) => json!({"value": null, "reason": reason}),
+        };
+        if !is_chosen {
+            json["text"] = self.text.as_str().into();
+        }
+        if let Some(score) = self.score {
+            json["score"] = score.into();
+        }
+        Some(json)
+    }
 }
 
 pub fn elapsed_ms(since: Instant) -> f64 {
@@ -69,13 +115,19 @@ impl Prediction {
     pub fn to_json(&self, text: &str) -> Value {
         let mut json = match &self.answer {
             None => return json!({"error": self.error}),
-            Some(Answer::Label(label)) if self.abstained => {
-                json!({"label": null, "abstained": true, "guess": label, "score": self.scores.get(label)})
-            }
+            Some(Answer::Label(_)) if self.abstained => self.guess_json(),
             Some(Answer::Label(label)) => json!({"label": label, "score": self.scores.get(label)}),
             Some(Answer::Labels(labels)) => json!({"labels": labels, "scores": self.scores}),
-            Some(fields) => fields.to_json(text),
+            Some(Answer::Fields(_)) if self.abstained => json!({"abstained": true}),
+            Some(Answer::Fields(_)) => json!({}),
+            Some(Answer::Record { label: Some(label), .. }) if !self.abstained => {
+                json!({"label": label, "score": self.scores.get(label)})
+            }
+            Some(Answer::Record { .. }) => self.guess_json(),
         };
+        if let Some(fields) = self.answer.as_ref().and_then(Answer::fields) {
+            self.add_values(&mut json, text, if self.abstained { &[] } else { fields });
+        }
         if let Some(novelty) = self.novelty {
             json["novelty"] = novelty.into();
         }
@@ -83,6 +135,39 @@ impl Prediction {
             json["truncated"] = true.into();
         }
         json
+    }
+
+    fn guess_json(&self) -> Value {
+        let (guess, score) = self.scores.first_key_value().unzip();
+        json!({"label": null, "abstained": true, "guess": guess, "score": score})
+    }
+
+    fn add_values(&self, json: &mut Value, text: &str, fields: &[Field]) {
+        json["fields"] = fields_json(fields).into();
+        let (withheld, given): (Vec<&Extracted>, Vec<&Extracted>) =
+            self.values.iter().partition(|value| value.withheld);
+        if given.iter().any(|value| value.score.is_some()) {
+            json["spans"] = scored_spans(text, &given).into();
+        } else if let Some(spans) = unambiguous_spans(text, &Answer::Fields(fields.to_vec())) {
+            json["spans"] = spans_json(text, &spans).into();
+        }
+        let mut standard: BTreeMap<&str, Vec<Value>> = BTreeMap::new();
+        for value in &given {
+            let is_chosen = value.score.is_some() && value.start.is_none();
+            if let Some(read) = value.standard_json(is_chosen) {
+                standard.entry(&value.field).or_default().push(read);
+            }
+        }
+        for field in fields {
+            let Some(mut read) = standard.remove(field.name.as_str()) else { continue };
+            json["values"][&field.name] = if field.list { read.into() } else { read.remove(0) };
+        }
+        if !withheld.is_empty() {
+            let chosen = withheld.iter().filter(|value| value.start.is_none());
+            let chosen =
+                chosen.map(|value| json!({"label": value.field, "guess": value.text, "score": value.score}));
+            json["withheld"] = scored_spans(text, &withheld).into_iter().chain(chosen).collect();
+        }
     }
 
     /// Without its timings and logits, so that the same answers are stored as the same bytes.
@@ -98,7 +183,7 @@ impl Prediction {
 }
 
 impl Answer {
-    /// As a labelled row has it: `label`, `labels`, or `fields` with `spans`, whose offsets count code points.
+    /// As a labelled row has it: `label`, `labels`, and `fields` with `spans`, whose offsets count code points.
     /// `text` must be the text that this answers.
     ///
     /// A generated value has no offsets of its own, so there are `spans` only if each such value stands in the
@@ -107,9 +192,13 @@ impl Answer {
         let fields = match self {
             Self::Label(label) => return json!({"label": label}),
             Self::Labels(labels) => return json!({"labels": labels}),
-            Self::Fields(fields) => fields,
+            Self::Fields(fields) | Self::Record { fields, .. } => fields,
         };
-        let mut json = json!({"fields": fields_json(fields)});
+        let mut json = json!({});
+        if let Self::Record { label, .. } = self {
+            json["label"] = json!(label);
+        }
+        json["fields"] = fields_json(fields).into();
         if let Some(spans) = unambiguous_spans(text, self) {
             json["spans"] = spans_json(text, &spans).into();
         }
@@ -129,12 +218,25 @@ fn fields_json(fields: &[Field]) -> Map<String, Value> {
 /// Every value's span in the order of the text, unless the offsets of one are in doubt.
 fn unambiguous_spans<'a>(text: &str, answer: &'a Answer) -> Option<Vec<ValueSpan<'a>>> {
     let mut spans = Vec::new();
-    for (field, value, start) in answer.items_with_offsets() {
+    for (field, value, start) in
+        answer.items_with_offsets().into_iter().filter(|(_, value, _)| !value.is_empty())
+    {
         let start = start.or_else(|| only_occurrence(text, value))?;
         spans.push(ValueSpan { field, value, range: start..start + value.len() });
     }
     spans.sort_unstable_by_key(|span| (span.range.start, span.field, span.value));
     Some(spans)
+}
+
+/// Those of `values` that stand in the text. They are in its order.
+fn scored_spans(text: &str, values: &[&Extracted]) -> Vec<Value> {
+    let (spans, scores): (Vec<ValueSpan>, Vec<Option<f64>>) =
+        values.iter().filter_map(|value| Some((value.span()?, value.score))).unzip();
+    let mut json = spans_json(text, &spans);
+    for (span, score) in json.iter_mut().zip(scores) {
+        span["score"] = json!(score);
+    }
+    json
 }
 
 fn only_occurrence(text: &str, value: &str) -> Option<usize> {

@@ -89,10 +89,9 @@ impl Predictor {
     pub fn text_of(&self, cells: &[String]) -> Result<String> {
         let rule = self.columns.text_rule()?;
         ensure!(cells.len() == rule.columns.len(), "the model reads: {}", rule.columns.join(", "));
-        let classifies = self.columns.kind == Kind::Classify;
-        let text = rule.join(cells, classifies);
+        let text = rule.join(cells, self.columns.kind == Kind::Classify);
         // An extractor has a right answer for an empty text, but any label would be made up.
-        if classifies && text.trim().is_empty() {
+        if self.columns.kind != Kind::Extract && text.trim().is_empty() {
             return Err(bad_input("the text is empty", "fill it in, or leave the row out"));
         }
         Ok(text)
@@ -173,6 +172,7 @@ fn read_task(files: &BundleFiles, manifest: &Manifest) -> Result<Task> {
     let json = files.json(Model::TOKENIZER, STAGE_AGAIN)?;
     let vocab = Vocab::from_json(json).with_context(|| files.place(Model::TOKENIZER))?;
     let mut task = Task::new(manifest.head.clone(), Tokenizer::new(&vocab)?)?;
+    task.types = manifest.columns.types.clone();
     if manifest.files.contains_key(Novelty::FILE) {
         let json = files.json(Novelty::FILE, STAGE_AGAIN)?;
         task.novelty = Some(serde_json::from_value(json).with_context(|| files.place(Novelty::FILE))?);

@@ -1,4 +1,4 @@
-//! A labelled row, and the three forms that an answer takes.
+//! A labelled row, and the forms that an answer takes.
 
 use std::borrow::Cow;
 use std::collections::HashMap;
@@ -90,9 +90,41 @@ pub enum Answer {
     Labels(Vec<String>),
     /// Extraction: the fields that have a value in this text, which may be none.
     Fields(Vec<Field>),
+    /// A joint task's label and fields.
+    Record {
+        /// Absent only where a model has withheld it for its low score.
+        label: Option<String>,
+        /// Those that have a value in this text.
+        fields: Vec<Field>,
+    },
 }
 
 impl Answer {
+    /// The label, where a text has one.
+    pub fn label(&self) -> Option<&str> {
+        match self {
+            Self::Label(label) => Some(label),
+            Self::Record { label, .. } => label.as_deref(),
+            Self::Labels(_) | Self::Fields(_) => None,
+        }
+    }
+
+    /// The fields that have a value. `None` for a classifier's answer.
+    pub fn fields(&self) -> Option<&[Field]> {
+        match self {
+            Self::Fields(fields) | Self::Record { fields, .. } => Some(fields),
+            Self::Label(_) | Self::Labels(_) => None,
+        }
+    }
+
+    #[doc(hidden)]
+    pub fn fields_mut(&mut self) -> Option<&mut Vec<Field>> {
+        match self {
+            Self::Fields(fields) | Self::Record { fields, .. } => Some(fields),
+            Self::Label(_) | Self::Labels(_) => None,
+        }
+    }
+
     /// What is scored: (label, "") or (field, value), sorted.
     pub fn items(&self) -> Vec<(&str, &str)> {
         self.items_with_offsets().into_iter().map(|(name, value, _)| (name, value)).collect()
@@ -113,16 +145,13 @@ impl Answer {
 
     /// As [`items`](Self::items), with the byte at which each value starts where that is known.
     pub fn items_with_offsets(&self) -> Vec<(&str, &str, Option<usize>)> {
-        let mut items = Vec::new();
-        match self {
-            Self::Label(label) => items.push((label.as_str(), "", None)),
-            Self::Labels(labels) => items.extend(labels.iter().map(|label| (label.as_str(), "", None))),
-            Self::Fields(fields) => {
-                for field in fields {
-                    for (at, value) in field.values.iter().enumerate() {
-                        items.push((field.name.as_str(), value.as_str(), field.starts.get(at).copied()));
-                    }
-                }
+        let mut items = Vec::from_iter(self.label().map(|label| (label, "", None)));
+        if let Self::Labels(labels) = self {
+            items.extend(labels.iter().map(|label| (label.as_str(), "", None)));
+        }
+        for field in self.fields().unwrap_or_default() {
+            for (at, value) in field.values.iter().enumerate() {
+                items.push((field.name.as_str(), value.as_str(), field.starts.get(at).copied()));
             }
         }
         items.sort_unstable();
@@ -139,7 +168,7 @@ pub struct Field {
     pub values: Vec<String>,
     /// JSON writes the values as a list, even when there is only one.
     pub list: bool,
-    /// The byte of the text at which each value starts. Empty if that is not known, as with a generator's values.
+    /// The byte of the text at which each value starts. Empty for values that were generated, or chosen from a list.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub starts: Vec<usize>,
 }

@@ -11,11 +11,12 @@ use crate::engine::Engine;
 use crate::example::Example;
 use crate::head::Head;
 use crate::novelty::Novelty;
-use crate::prediction::{Prediction, elapsed_ms};
-use crate::row::Row;
+use crate::prediction::{Extracted, Prediction, elapsed_ms};
+use crate::row::{Answer, Row};
 use crate::schema::Schema;
 use crate::text::pieces::PAIR;
 use crate::text::tokenizer::Tokenizer;
+use crate::typed::Types;
 
 pub struct Task {
     pub head: Head,
@@ -23,12 +24,13 @@ pub struct Task {
     pub novelty: Option<Novelty>,
     /// The novelty above which no label is given.
     pub most_novelty: Option<f64>,
+    pub types: Types,
 }
 
 impl Task {
     pub fn new(mut head: Head, tokenizer: Tokenizer) -> Result<Self> {
         head.prepare(&tokenizer)?;
-        Ok(Self { head, tokenizer, novelty: None, most_novelty: None })
+        Ok(Self { head, tokenizer, novelty: None, most_novelty: None, types: Types::default() })
     }
 
     pub fn has_several_labels(&self) -> bool {
@@ -53,18 +55,41 @@ impl Task {
         options: DecodeOptions,
     ) -> Result<Vec<Prediction>> {
         let mut predictions = self.head.predict(&self.tokenizer, engine, texts, options)?;
+        if !self.types.fields.is_empty() {
+            predictions.iter_mut().for_each(|prediction| self.standardize(prediction));
+        }
         let Some(novelty) = &self.novelty else { return Ok(predictions) };
         for (text, prediction) in texts.iter().zip(&mut predictions).filter(|(_, one)| one.answer.is_some()) {
             let began = Instant::now();
             let measured = novelty.of(&self.head.cleaned(text), prediction);
             prediction.novelty = Some(measured);
             prediction.abstained |= self.most_novelty.is_some_and(|most| measured > most);
+            for value in &mut prediction.values {
+                value.withheld |= prediction.abstained;
+            }
             prediction.latency_ms += elapsed_ms(began);
             if !self.head.generates() {
                 prediction.ttft_ms = Some(prediction.latency_ms);
             }
         }
         Ok(predictions)
+    }
+
+    /// Reads each typed value into standard form.
+    fn standardize(&self, prediction: &mut Prediction) {
+        if self.head.generates() {
+            for field in prediction.answer.iter().filter_map(Answer::fields).flatten() {
+                let written = |text: &String| Extracted {
+                    field: field.name.clone(),
+                    text: text.clone(),
+                    ..Extracted::default()
+                };
+                prediction.values.extend(field.values.iter().map(written));
+            }
+        }
+        for value in &mut prediction.values {
+            value.standard = self.types.read(&value.field, &value.text).or(value.standard.take());
+        }
     }
 
     pub fn complete(&self, engine: &mut dyn Engine, request: CompletionRequest) -> Result<Completion> {

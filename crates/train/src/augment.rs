@@ -4,42 +4,64 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use rand::prelude::*;
-use toolkit_runtime::row::{Answer, Field, Row};
-use toolkit_runtime::schema::Values;
+use toolkit_runtime::row::{Field, Row};
+use toolkit_runtime::schema::{Schema, Values};
 use toolkit_runtime::task::Task;
 use toolkit_runtime::text::offsets::{ValueSpan, occurrences, value_offsets};
 
+/// A row's label and chosen values. They may follow from what is copied, so only rows that agree in them exchange values.
+type Chosen<'a> = Vec<(&'a str, &'a str)>;
+
 pub struct Augmenter<'a> {
+    schema: &'a Schema,
     /// The distinct training values of each field that is copied from the text.
-    pools: BTreeMap<&'a str, Vec<&'a str>>,
+    pools: BTreeMap<Chosen<'a>, BTreeMap<&'a str, Vec<&'a str>>>,
+}
+
+fn chosen<'a>(schema: &Schema, row: &'a Row) -> Chosen<'a> {
+    let mut items = row.answer.items();
+    items.retain(|(name, value)| value.is_empty() || schema.is_chosen(name));
+    items
+}
+
+fn are_apart(spans: &[ValueSpan]) -> bool {
+    spans.windows(2).all(|pair| pair[0].range.end <= pair[1].range.start)
 }
 
 impl<'a> Augmenter<'a> {
-    pub fn new(task: &Task, rows: &'a [Row]) -> Self {
+    pub fn new(task: &'a Task, rows: &'a [Row]) -> Self {
         let schema = task.head.schema();
-        let mut pools: BTreeMap<&str, BTreeSet<&str>> = BTreeMap::new();
-        for (name, value) in rows.iter().flat_map(|row| row.answer.items()) {
-            if schema.rule(name).is_some_and(|rule| rule.values != Values::Free) {
-                pools.entry(name).or_default().insert(value);
+        let mut pools: BTreeMap<Chosen, BTreeMap<&str, BTreeSet<&str>>> = BTreeMap::new();
+        // A value that has another within it would lose that in a new place.
+        let is_flat = |row: &&Row| are_apart(&value_offsets(&row.text, &schema.copied(&row.answer)));
+        for row in rows.iter().filter(|row| row.answer.fields().is_some()).filter(is_flat) {
+            let pool = pools.entry(chosen(schema, row)).or_default();
+            for (name, value) in row.answer.items().into_iter().filter(|(_, value)| !value.is_empty()) {
+                if schema.rule(name).is_some_and(|rule| rule.values != Values::Free) {
+                    pool.entry(name).or_default().insert(value);
+                }
             }
         }
-        Self { pools: pools.into_iter().map(|(name, values)| (name, values.into_iter().collect())).collect() }
+        let listed = |pool: BTreeMap<_, BTreeSet<_>>| {
+            pool.into_iter().map(|(name, all)| (name, Vec::from_iter(all))).collect()
+        };
+        Self { schema, pools: pools.into_iter().map(|(chosen, pool)| (chosen, listed(pool))).collect() }
     }
 
     /// `None` where nothing was exchanged. A row with a free value is left alone: that may derive from the others.
-    pub fn vary(&self, row: &Row, chance: f64, random: &mut impl Rng) -> Option<Row> {
-        let Answer::Fields(fields) = &row.answer else { return None };
-        let old_spans = value_offsets(&row.text, &row.answer);
-        let apart = old_spans.windows(2).all(|pair| pair[0].range.end <= pair[1].range.start);
-        if !apart || old_spans.len() < row.answer.items().len() {
+    pub fn vary(&self, row: &'a Row, chance: f64, random: &mut impl Rng) -> Option<Row> {
+        let pools = self.pools.get(&chosen(self.schema, row))?;
+        let answer = self.schema.copied(&row.answer);
+        let old_spans = value_offsets(&row.text, &answer);
+        if !are_apart(&old_spans) || old_spans.len() < answer.items().len() {
             return None;
         }
-        let has_offsets = fields.iter().all(|field| !field.starts.is_empty());
+        let has_offsets = answer.fields()?.iter().all(|field| !field.starts.is_empty());
         let mut text = String::new();
         let mut new_spans = Vec::new();
         let mut copied = 0;
         for ValueSpan { field, value, range } in old_spans {
-            let pool = self.pools.get(field)?;
+            let pool = pools.get(field)?;
             let is_located = has_offsets || occurrences(&row.text, value).len() == 1;
             text += &row.text[copied..range.start];
             let start = text.len();
@@ -55,7 +77,10 @@ impl<'a> Augmenter<'a> {
         if text == row.text {
             return None;
         }
-        let answer = Answer::Fields(Field::of_spans(&text, new_spans));
-        Some(Row::new(row.line.clone(), text, answer))
+        let mut varied = row.answer.clone();
+        let fields = varied.fields_mut()?;
+        fields.retain(|field| self.schema.is_chosen(&field.name));
+        fields.extend(Field::of_spans(&text, new_spans));
+        Some(Row::new(row.line.clone(), text, varied))
     }
 }

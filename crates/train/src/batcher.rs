@@ -8,10 +8,12 @@ use rand::prelude::*;
 use rand::rngs::ChaCha8Rng;
 use rayon::prelude::*;
 use toolkit_runtime::example::Example;
+use toolkit_runtime::model::output::Reads;
 use toolkit_runtime::row::Row;
 use toolkit_runtime::task::Task;
 
 use crate::augment::Augmenter;
+use crate::joining::join_some;
 use crate::options::ClassWeights;
 use crate::settings::Settings;
 use crate::teacher::{Answered, TeacherAnswers};
@@ -34,6 +36,20 @@ pub struct Batcher<'a> {
     answered: HashMap<&'a str, &'a Answered>,
     /// Those of the unlabelled texts that can be trained on.
     pseudo_labelled: Vec<&'a Answered>,
+    /// From [`windows_of`].
+    windows: usize,
+}
+
+/// What the batches of these rows hold together: a spans head's windows, each of which has targets of its own, or else rows.
+pub fn windows_of(task: &Task, rows: &[Row]) -> usize {
+    if task.head.kind().reads() != Reads::EachToken {
+        return rows.len();
+    }
+    let max_length = task.head.lengths().max_length;
+    let windows = |row: &Row| {
+        if row.text.len() < max_length { 1 } else { task.examples(row, 0).map_or(1, |all| all.len()) }
+    };
+    rows.par_iter().map(windows).sum()
 }
 
 /// One row of an epoch.
@@ -61,7 +77,8 @@ impl<'a> Batcher<'a> {
             (0..task.head.formats()).all(|prompt| task.examples(&answered.row, prompt).is_ok())
         };
         let pseudo_labelled = teacher.iter().flat_map(|teacher| &teacher.unlabelled).filter(fits).collect();
-        Self { task, rows, settings, fragments, teacher, student_classes, answered, pseudo_labelled }
+        let windows = windows_of(task, rows);
+        Self { task, rows, settings, fragments, teacher, student_classes, answered, pseudo_labelled, windows }
     }
 
     pub fn unlabelled_used(&self) -> usize {
@@ -77,7 +94,7 @@ impl<'a> Batcher<'a> {
 
     pub fn steps_per_epoch(&self) -> usize {
         let rows = self.rows.len() + self.pseudo_labelled.len() + self.altered(0).count();
-        rows.div_ceil(self.settings.batch_size)
+        (rows * self.windows / self.rows.len().max(1)).max(rows).div_ceil(self.settings.batch_size)
     }
 
     /// Each row stands once, and takes the prompt formats in turn from one epoch to the next.
@@ -99,6 +116,9 @@ impl<'a> Batcher<'a> {
             .into_par_iter()
             .map(|(sample, prompt, in_fragments)| self.examples(sample, prompt, in_fragments, &class_weights))
             .collect::<Result<_>>()?;
+        if self.task.head.kind().reads() == Reads::EachToken {
+            return Ok(self.batches_of_windows(examples.into_iter().flatten().collect(), &mut random));
+        }
         Ok(self.shuffled_batches(examples, &mut random))
     }
 
@@ -173,6 +193,18 @@ impl<'a> Batcher<'a> {
         }
         batches.shuffle(random);
         batches
+    }
+
+    /// A row's windows vary in number with its values and fragments, so they are shared out evenly among the steps.
+    fn batches_of_windows(&self, mut windows: Vec<Example>, random: &mut ChaCha8Rng) -> Vec<Vec<Example>> {
+        windows.shuffle(random);
+        let steps = self.steps_per_epoch();
+        let batch = |step: usize| {
+            let start = step * windows.len() / steps;
+            let end = ((step + 1) * windows.len() / steps).max(start + 1);
+            join_some(&windows[start..end], self.settings.join_rows, self.task, random)
+        };
+        (0..steps).map(batch).collect()
     }
 
     /// Balanced weights make each label count alike, as scikit-learn's do.

@@ -59,11 +59,15 @@ impl Forecast {
             sample.iter().flat_map(|row| start.task.examples(row, 0).unwrap_or_default()).collect();
         ensure!(!examples.is_empty(), "no training row fits the model");
         let reading = &start.options.reading;
+        // A spans head's batches count windows.
+        let by_windows = architecture.output.reads == Reads::EachToken;
+        let sampled_rows = if by_windows { examples.len() } else { sample.len() };
+        let counted = |rows: usize| rows * sampled_rows / sample.len();
         Ok(Self {
             speed: Speed::measure(&architecture, &settings, &examples, device)?,
             sizes: examples.iter().map(Size::of).collect(),
-            sampled_rows: sample.len(),
-            rows,
+            sampled_rows,
+            rows: Rows { trained: counted(rows.trained), validation: counted(rows.validation) },
             max_length: start.task.head.lengths().max_length,
             frame: start.task.tokenizer.framed(&[]).len(),
             may_shorten: architecture.output.reads == Reads::Pooled

@@ -21,6 +21,7 @@ pub mod finish;
 pub mod frozen;
 #[cfg_attr(not(feature = "gpu"), path = "no_gpu.rs")]
 mod gpu;
+mod joining;
 pub mod languages;
 pub mod layers;
 pub mod learner;

@@ -1,6 +1,7 @@
 //! What one step minimizes: its batch cut into passes, each with its sequences and targets.
 
 use std::collections::BTreeMap;
+use std::ops::Range;
 
 use toolkit_runtime::example::Example;
 use toolkit_runtime::kernels::Matrix;
@@ -8,7 +9,7 @@ use toolkit_runtime::model::architecture::Architecture;
 use toolkit_runtime::model::output::{Loss, Reads};
 
 use crate::model::dropout::Dropout;
-use crate::model::layout::{Layout, Sequence};
+use crate::model::layout::{Layout, Readout, Sequence};
 
 #[derive(Clone)]
 pub struct Objective {
@@ -28,20 +29,49 @@ pub struct MicroBatch {
 
 /// With one row for each row of the logits.
 pub enum Targets {
-    /// Each row's classes and their weights, of which the share `smoothing` is spread over all classes.
-    Softmax { classes: Vec<Vec<(u32, f32)>>, smoothing: f32 },
+    /// Each row's classes and their weights, of which the share `smoothing` is spread over all that it is chosen `among`.
+    Softmax { classes: Vec<Vec<(u32, f32)>>, among: Vec<Range<u32>>, smoothing: f32 },
     /// The weights of the logarithms of each class's probability, and of its complement.
     Sigmoid { present: Matrix, absent: Matrix },
 }
 
-/// The positions of an example whose outputs are scored, once its first `skipped` ids are taken off.
-pub fn scored_positions(arch: &Architecture, example: &Example, skipped: usize) -> Vec<usize> {
-    match arch.output.reads {
-        Reads::Pooled => arch.pooled_positions(example.ids.len()),
-        Reads::NextToken | Reads::EachToken => {
-            example.targets.iter().map(|target| target.position - skipped).collect()
+/// The positions of an example whose outputs are scored, once its shared ids are taken off.
+fn scored_positions(arch: &Architecture, example: &Example) -> Vec<usize> {
+    if arch.output.reads == Reads::Pooled {
+        return arch.pooled_positions(example.ids.len());
+    }
+    let positions = example.targets.iter().filter_map(|target| target.position);
+    let mut positions: Vec<usize> = positions.map(|position| position - example.shared).collect();
+    positions.dedup();
+    positions
+}
+
+/// What each target is read from. Empty unless a token has several, or a text of tokens has one as a whole.
+fn readout(arch: &Architecture, examples: &[Example]) -> Vec<Readout> {
+    let mut readout = Vec::new();
+    let mut tokens = 0;
+    for (sequence, example) in examples.iter().enumerate() {
+        for together in example.targets.chunk_by(|a, b| a.position == b.position) {
+            let is_token = together[0].position.is_some();
+            let source = if is_token { Readout::Token(tokens) } else { Readout::Mean(sequence) };
+            readout.extend(together.iter().map(|_| source));
+            tokens += usize::from(is_token);
         }
     }
+    if arch.output.reads == Reads::Pooled || readout.len() == tokens { Vec::new() } else { readout }
+}
+
+/// A pass that gives a row for each of the examples' targets. Each prompt's fixed start is computed once, as a sequence
+/// that the others look back on.
+pub fn layout(arch: &Architecture, examples: &[Example]) -> Layout {
+    let starts = shared_starts(examples);
+    let mut sequences: Vec<Sequence> =
+        starts.keys().map(|ids| Sequence { ids, past: &[], wanted: Vec::new() }).collect();
+    for example in examples {
+        let (start, ids) = example.ids.split_at(example.shared);
+        sequences.push(Sequence { ids, past: &starts[start], wanted: scored_positions(arch, example) });
+    }
+    Layout { readout: readout(arch, examples), ..Layout::new(&sequences, 0) }
 }
 
 /// What the summed loss is divided by.
@@ -79,26 +109,19 @@ impl Objective {
         first: usize,
         step: Option<usize>,
     ) -> MicroBatch {
-        // Each prompt's fixed start is computed once, as a sequence that the others look back on.
-        let starts = shared_starts(examples);
-        let mut sequences: Vec<Sequence> =
-            starts.keys().map(|ids| Sequence { ids, past: &[], wanted: Vec::new() }).collect();
-        for example in examples {
-            let (start, ids) = example.ids.split_at(example.shared);
-            let wanted = scored_positions(arch, example, example.shared);
-            sequences.push(Sequence { ids, past: &starts[start], wanted });
-        }
-        let numbers = std::iter::repeat_n(usize::MAX, starts.len()).chain(first..);
-        let lengths = sequences.iter().map(|sequence| sequence.ids.len());
-        let dropout = step.map(|step| Dropout::new(step, numbers.zip(lengths)));
+        let starts = shared_starts(examples).into_keys().map(|ids| (usize::MAX, ids.len()));
+        let own = (first..).zip(examples.iter().map(|example| example.ids.len() - example.shared));
+        let dropout = step.map(|step| Dropout::new(step, starts.chain(own)));
 
-        let targets = examples.iter().flat_map(|example| &example.targets);
-        let classes: Vec<Vec<(u32, f32)>> = targets.map(|target| target.classes.clone()).collect();
+        let targets = || examples.iter().flat_map(|example| &example.targets);
+        let classes: Vec<Vec<(u32, f32)>> = targets().map(|target| target.classes.clone()).collect();
+        let all = 0..arch.classes() as u32;
+        let among = targets().map(|target| target.among.as_ref().unwrap_or(&all).clone()).collect();
         let targets = match arch.output.loss {
-            Loss::Softmax => Targets::Softmax { classes, smoothing: self.smoothing },
+            Loss::Softmax => Targets::Softmax { classes, among, smoothing: self.smoothing },
             Loss::Sigmoid => self.sigmoid_targets(&classes, arch.classes()),
         };
-        MicroBatch { layout: Layout::new(&sequences, 0), dropout, targets }
+        MicroBatch { layout: layout(arch, examples), dropout, targets }
     }
 
     fn sigmoid_targets(&self, targets: &[Vec<(u32, f32)>], width: usize) -> Targets {

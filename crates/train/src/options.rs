@@ -8,6 +8,7 @@ use strum::Display;
 use toolkit_runtime::choices::PromptChoice;
 use toolkit_runtime::head::HeadKind;
 use toolkit_runtime::head::interface::Reading;
+use toolkit_runtime::typed::FieldType;
 
 use crate::student::shape::Shape;
 
@@ -21,6 +22,9 @@ pub struct ModelOptions {
     pub for_transformers: bool,
     /// New names for a trained checkpoint's labels.
     pub labels: BTreeMap<String, String>,
+    /// The task's, which say what is copied and what is chosen.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub types: BTreeMap<String, FieldType>,
     pub formats: Vec<PromptChoice>,
     pub vocabulary: Option<Vocabulary>,
     pub vocabulary_budget: Option<usize>,
@@ -84,6 +88,8 @@ pub struct TrainSettings {
     pub swap_values: Option<f64>,
     /// Chance that a row's rare words are cut into the fragments that unseen words take in a trimmed vocabulary.
     pub fragments: Option<f64>,
+    /// Share of a spans head's rows that are joined end to end, as they would stand in a longer text.
+    pub join_rows: Option<f64>,
     /// How many of the first layers are left as they are.
     pub freeze: usize,
     /// The rank of the adapters that are trained in place of the layers.
@@ -116,6 +122,7 @@ impl Default for TrainSettings {
             class_weights: None,
             swap_values: None,
             fragments: None,
+            join_rows: None,
             freeze: 0,
             lora: None,
             seed: 0,

@@ -3,7 +3,6 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::Result;
-use toolkit_runtime::columns::Kind;
 use toolkit_runtime::error::suggest;
 use toolkit_runtime::head::{Head, HeadKind};
 use toolkit_runtime::model::architecture::{Architecture, Pooling};
@@ -16,15 +15,15 @@ use crate::options::{ModelOptions, PoolingChoice, bad_setting};
 
 /// A decoder generates, unless it comes with another head. An encoder cannot.
 pub fn head_kind(options: &ModelOptions, base: &Architecture, schema: &Schema) -> Result<HeadKind> {
-    let task_kind = if matches!(schema, Schema::Fields { .. }) { Kind::Extract } else { Kind::Classify };
-    let one_pass = HeadKind::one_pass(task_kind);
+    let one_pass = HeadKind::one_pass(schema.kind());
+    let may_generate = base.family.decoder && HeadKind::Generate.answers(schema.kind());
     match options.head {
         Some(head) if head.reads() == Reads::NextToken && !base.family.decoder => {
             let message = format!("{} is an encoder, and cannot generate", base.family.model_type);
             Err(bad_setting(&["head"], message, format!("choose \"{one_pass}\", or a decoder as the base")))
         }
         Some(head) => Ok(head),
-        None if base.family.decoder && base.output.generates() => Ok(HeadKind::Generate),
+        None if may_generate && base.output.generates() => Ok(HeadKind::Generate),
         None => Ok(one_pass),
     }
 }
@@ -41,6 +40,13 @@ pub fn output(
     let theirs = &mut base.output;
     if fresh.generates() || theirs.reads != fresh.reads {
         return Ok(fresh);
+    }
+    if !head.is_stock() {
+        if options.trains() || *theirs == fresh {
+            return Ok(fresh);
+        }
+        let message = "the checkpoint gives only tags, and the task has a label too";
+        return Err(bad_setting(&["base"], message, "train it, or set kind = \"extract\""));
     }
     if theirs.loss != fresh.loss {
         if options.trains() {

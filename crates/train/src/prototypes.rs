@@ -18,8 +18,7 @@ use toolkit_runtime::task::Task;
 
 use crate::device::TrainDevice;
 use crate::model::inference::Inference;
-use crate::model::layout::{Layout, Sequence};
-use crate::objective::scored_positions;
+use crate::objective::layout;
 
 const ROWS_A_LABEL: usize = 16;
 /// Of all labels together, where there are few.
@@ -41,7 +40,6 @@ pub fn fill_head(
     let examples: Vec<Example> =
         sample(rows, each).into_iter().flat_map(|row| task.examples(row, 0).unwrap_or_default()).collect();
     let features = features(model.as_ref(), arch, &examples)?;
-    let targets = features.nrows();
     let trust = if picks_one { trust(arch, &examples, &features) } else { 1.0 };
     let head = prototypes(arch, &examples, features) * trust;
 
@@ -49,8 +47,8 @@ pub fn fill_head(
     // Most tags are `O` and most of several labels are absent, which the bias can say from the start.
     let is_skewed = arch.output.loss == Loss::Sigmoid || arch.output.reads == Reads::EachToken;
     if is_skewed && let Some(bias) = weights.get_mut(&Module::Head.param().with(ParamKind::Bias)) {
-        for (bias, count) in bias.iter_mut().zip(smoothed_counts(arch, &examples)) {
-            *bias = (count / (targets + 1) as f32).ln();
+        for (bias, share) in bias.iter_mut().zip(smoothed_shares(arch, &examples)) {
+            *bias = share.ln();
         }
     }
     Ok(weights)
@@ -93,15 +91,7 @@ fn features(model: &dyn Inference, arch: &Architecture, examples: &[Example]) ->
     let longest = examples.iter().map(|example| example.ids.len()).max().unwrap_or(1);
     let mut features = Matrix::zeros((0, arch.hidden_size));
     for together in examples.chunks((PASS_TOKENS / longest).max(1)) {
-        let sequences: Vec<_> = together
-            .iter()
-            .map(|example| Sequence {
-                ids: &example.ids,
-                past: &[],
-                wanted: scored_positions(arch, example, 0),
-            })
-            .collect();
-        let found = model.features(&Layout::new(&sequences, 0))?;
+        let found = model.features(&layout(arch, together))?;
         features.append(Axis(0), found.view())?;
     }
     Ok(features)
@@ -151,13 +141,19 @@ fn trust(arch: &Architecture, examples: &[Example], features: &Matrix) -> f32 {
     [1.0, 0.5, 0.25, 0.1, 0.03].into_iter().min_by(|a, b| loss(*a).total_cmp(&loss(*b))).unwrap_or(1.0)
 }
 
-/// How often each class is a target, plus a half, so that an unseen class has a logarithm.
-fn smoothed_counts(arch: &Architecture, examples: &[Example]) -> Vec<f32> {
+/// How often each class is right, of the targets that could name it. A half is added, so that an unseen class has a logarithm.
+fn smoothed_shares(arch: &Architecture, examples: &[Example]) -> Vec<f32> {
     let mut counts = vec![0.5; arch.classes()];
+    let mut targets: BTreeMap<(u32, u32), f32> = BTreeMap::new();
     for target in examples.iter().flat_map(|example| &example.targets) {
+        let among = target.among.clone().unwrap_or(0..arch.classes() as u32);
+        *targets.entry((among.start, among.end)).or_insert(1.0) += 1.0;
         for (class, _) in &target.classes {
             counts[*class as usize] += 1.0;
         }
+    }
+    for ((start, end), total) in targets {
+        counts[start as usize..end as usize].iter_mut().for_each(|count| *count /= total);
     }
     counts
 }

@@ -38,6 +38,7 @@ pub struct Settings {
     pub class_weights: Option<ClassWeights>,
     pub swap_values: f64,
     pub fragments: f64,
+    pub join_rows: f64,
     pub freeze: usize,
     pub lora: Option<usize>,
     pub seed: u64,
@@ -46,7 +47,7 @@ pub struct Settings {
 }
 
 impl Settings {
-    /// `tokens` is the mean length of the rows.
+    /// `tokens` is the mean length of the rows. To a spans head, each window of a long text is a row.
     pub fn new(
         given: &TrainSettings,
         arch: &Architecture,
@@ -83,6 +84,11 @@ impl Settings {
             class_weights: given.class_weights.clone(),
             swap_values: given.swap_values.unwrap_or(if generates { 0.6 } else { 0.2 }),
             fragments: given.fragments.unwrap_or(if generates { 0.0 } else { 0.3 }),
+            join_rows: given.join_rows.unwrap_or(if arch.output.reads == Reads::EachToken {
+                0.25
+            } else {
+                0.0
+            }),
             freeze: given.freeze,
             lora: given.lora,
             seed: given.seed,
@@ -176,7 +182,7 @@ fn default_steps(arch: &Architecture, schema: &Schema, tokens: usize) -> usize {
         // A long text is soon learnt by heart, from words that stand in no other.
         1400 * 48 / tokens.max(48)
     } else {
-        1400
+        (100 * schema.rules().len()).clamp(500, 4000)
     }
 }
 

@@ -50,7 +50,8 @@ impl Size {
         let depth = arch.layers.len();
         // The last layer finishes only the tokens that the head reads.
         let reads_all = arch.output.reads == Reads::Pooled && arch.pooling == Pooling::Mean;
-        let finished = (depth - 1) * self.tokens + if reads_all { self.tokens } else { self.targets };
+        let finished =
+            (depth - 1) * self.tokens + if reads_all { self.tokens } else { self.targets.min(self.tokens) };
         let in_layers = depth * self.tokens * (size(Module::Qkv) + attention) + finished * after_qkv;
         (in_layers + self.targets * arch.classes() * arch.hidden_size) as f64
     }
@@ -80,7 +81,7 @@ impl Speed {
                 batch.push(example.clone());
             }
         }
-        let target = Target { position: 0, classes: vec![(0, 1.0)], about: None };
+        let target = Target { position: Some(0), classes: vec![(0, 1.0)], ..Target::default() };
         let least = Example { ids: vec![batch[0].ids[0]; 2], shared: 0, targets: vec![target] };
         let whole = step_seconds(learner.as_mut(), &batch)?;
         let fixed = step_seconds(learner.as_mut(), &[least])?.min(0.9 * whole);

@@ -22,6 +22,7 @@ use toolkit_runtime::text::vocab::TURN_END;
 use toolkit_store::log;
 
 use crate::base::Base;
+use crate::batcher::windows_of;
 use crate::device::TrainDevice;
 use crate::few_shot::{self, FewShot, Hints};
 use crate::options::{ClassWeights, ModelOptions, PoolingChoice, Vocabulary, bad_setting};
@@ -216,7 +217,7 @@ impl Start {
 
     pub fn settings(&self, architecture: &Architecture) -> Settings {
         let tokens = self.mean_tokens();
-        let rows = self.rows.len();
+        let rows = windows_of(&self.task, &self.rows);
         let schema = self.task.head.schema();
         let mut given = self.options.train.clone();
         if self.few_shot.is_some() {
@@ -335,7 +336,7 @@ impl Start {
 /// A staged model's labels or fields stay, though the rows may lack them.
 fn new_head(base: &Base, rows: &[Row], options: &ModelOptions, parent: Option<&Head>) -> Result<Head> {
     let trains = options.trains();
-    let mut schema = Schema::learn(rows);
+    let mut schema = Schema::learn_typed(rows, &options.types);
     let mut reading = options.reading.clone();
     if let Some(parent) = parent {
         schema.include(parent.schema());
@@ -375,7 +376,8 @@ fn set_aside_misfits(task: &Task, rows: &mut Vec<Row>) -> Result<Vec<SetAside>> 
         let message =
             format!("{count} of {total} training rows do not fit the model; on line {line}, {reason}");
         let help = if tags {
-            "a spans head can only mark what stands in the text; use head = \"generate\" on a decoder"
+            "a spans head copies a value from the text or chooses it from a list. In the task's `types`, make the field a \
+             \"choice\", or a \"date\" or \"number\" if it is in standard form; for free text, use head = \"generate\" on a decoder"
         } else {
             "raise `max_length`, or choose a base with more positions"
         };

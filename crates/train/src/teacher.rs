@@ -125,12 +125,14 @@ impl Teacher {
     fn likeliest(&self, logits: &[f32]) -> Vec<(u32, f32)> {
         let several = self.task.has_several_labels();
         let probabilities = self.task.head.probabilities(logits, if several { 1.0 } else { TEMPERATURE });
+        // Those of each softmax sum to 1.
+        let softmaxes = probabilities.iter().sum::<f64>().round() as usize;
         let notable = (0..).zip(probabilities).filter(|(_, probability)| *probability >= NEGLIGIBLE);
         let mut classes: Vec<(u32, f32)> =
             notable.map(|(class, probability)| (class, probability as f32)).collect();
         classes.sort_by(|(_, a), (_, b)| b.total_cmp(a));
         if !several {
-            classes.truncate(KEPT);
+            classes.truncate(KEPT * softmaxes);
         }
         classes
     }
@@ -151,16 +153,19 @@ impl TeacherAnswers {
             let (_, likeliest) = &answered.choices[choice];
             let own =
                 |(class, probability): &(u32, f32)| Some(((*classes.get(*class as usize)?)?, *probability));
-            let soft: Vec<(u32, f32)> = likeliest.iter().filter_map(own).collect();
+            let mut soft: Vec<(u32, f32)> = likeliest.iter().filter_map(own).collect();
+            soft.retain(|(class, _)| target.among.as_ref().is_none_or(|among| among.contains(class)));
+            let mass: f32 =
+                if self.several { 1.0 } else { target.classes.iter().map(|(_, weight)| weight).sum() };
             let total: f32 =
                 if self.several { 1.0 } else { soft.iter().map(|(_, probability)| probability).sum() };
             if total > 0.0 {
                 for (_, weight) in &mut target.classes {
                     *weight *= 1.0 - share;
                 }
-                target
-                    .classes
-                    .extend(soft.iter().map(|(class, probability)| (*class, share * probability / total)));
+                target.classes.extend(
+                    soft.iter().map(|(class, probability)| (*class, mass * share * probability / total)),
+                );
             }
         }
     }

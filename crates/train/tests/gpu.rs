@@ -83,13 +83,23 @@ fn batch(setup: &Setup, lengths: &[usize]) -> Vec<Example> {
             Reads::NextToken => length - 2..length,
         };
         let mut class = || random.random_range(0..arch.classes() as u32);
-        let target =
-            |position| Target { position, classes: vec![(class(), 0.7), (class(), 0.3)], about: None };
-        Example {
-            ids,
-            shared: if arch.output.generates() { 2 } else { 0 },
-            targets: positions.map(target).collect(),
+        let target = |position| Target {
+            position: Some(position),
+            classes: vec![(class(), 0.7), (class(), 0.3)],
+            ..Target::default()
+        };
+        let mut targets: Vec<Target> = positions.map(target).collect();
+        // A record's last word has a second level of tags, and its text a label.
+        if arch.output.reads == Reads::EachToken {
+            let further = |position, class, among| Target {
+                position,
+                classes: vec![(class, 2.0)],
+                among: Some(among),
+                about: None,
+            };
+            targets.extend([further(Some(length - 1), 0, 0..2), further(None, 2, 1..arch.classes() as u32)]);
         }
+        Example { ids, shared: if arch.output.generates() { 2 } else { 0 }, targets }
     };
     lengths.iter().map(&mut example).collect()
 }

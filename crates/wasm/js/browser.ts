@@ -3,7 +3,7 @@
 import { loadFromUrl, type Model } from "./model.js";
 import start from "./toolkit_wasm.js";
 
-export type { Model, Prediction, PredictOptions, Row, Span } from "./model.js";
+export type { Model, Prediction, PredictOptions, Row, Span, Value } from "./model.js";
 
 // Starting twice would replace the memory of the models that are loaded.
 let started: Promise<unknown> | undefined;

@@ -10,6 +10,16 @@ export interface Span {
   start: number;
   end: number;
   label: string;
+  /** A generator gives none. */
+  score?: number;
+}
+
+/** A typed or chosen field's value in standard form, or null and the `reason`. A copied one has its `text`. */
+export interface Value {
+  value: string | number | boolean | null;
+  text?: string;
+  reason?: string;
+  score?: number;
 }
 
 /** As `toolkit predict` prints it. */
@@ -23,6 +33,8 @@ export interface Prediction {
   scores?: Record<string, number>;
   fields?: Record<string, string | string[]>;
   spans?: Span[];
+  values?: Record<string, Value | Value[]>;
+  withheld?: (Span | { label: string; guess: string; score: number })[];
   novelty?: number;
   truncated?: boolean;
   top?: { label: string; score: number }[];

@@ -8,7 +8,7 @@ import { fileURLToPath } from "node:url";
 import { loadFromUrl, loadWith, type Model } from "./model.js";
 import { initSync } from "./toolkit_wasm.js";
 
-export type { Model, Prediction, PredictOptions, Row, Span } from "./model.js";
+export type { Model, Prediction, PredictOptions, Row, Span, Value } from "./model.js";
 
 initSync({ module: readFileSync(new URL("toolkit_wasm_bg.wasm", import.meta.url)) });
 

@@ -68,8 +68,10 @@ impl Predictor {
     pub fn predict(&mut self, cells: Vec<String>, top: usize) -> Result<String, JsError> {
         let text = self.0.text_of(&cells).map_err(thrown)?;
         let mut answer = self.0.predict_json(&text, top).map_err(thrown)?;
-        if let Some(Value::Array(spans)) = answer.get_mut("spans") {
-            count_in_utf16(&text, spans);
+        for key in ["spans", "withheld"] {
+            if let Some(Value::Array(spans)) = answer.get_mut(key) {
+                count_in_utf16(&text, spans);
+            }
         }
         Ok(answer.to_string())
     }
@@ -81,7 +83,7 @@ fn count_in_utf16(text: &str, spans: &mut [Value]) {
     for character in text.chars() {
         units.push(units[units.len() - 1] + character.len_utf16());
     }
-    for span in spans {
+    for span in spans.iter_mut().filter(|span| span.get("start").is_some()) {
         for key in ["start", "end"] {
             span[key] = span[key].as_u64().and_then(|points| units.get(points as usize)).copied().into();
         }

@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::Result;
 use serde::Serialize;
+use toolkit_runtime::columns::Kind;
 use toolkit_runtime::error::bad_input;
 use toolkit_runtime::row::{Answer, Row};
 use toolkit_runtime::schema::Schema;
@@ -26,6 +27,13 @@ impl ListedLabels {
             self.descriptions.keys().map(|name| (folded(name), name)).collect();
         let schema = Schema::learn(rows);
         let mut unlisted = schema.names();
+        // A joint task may list its labels alone, or its fields.
+        let lists_any = |names: &[&str]| names.iter().any(|name| listed.contains_key(&folded(name)));
+        if schema.kind() == Kind::Joint {
+            let (labels, fields) = unlisted.split_at(schema.labels().len());
+            unlisted =
+                [labels, fields].into_iter().filter(|names| lists_any(names)).flatten().copied().collect();
+        }
         unlisted.retain(|name| !self.descriptions.contains_key(*name));
         for name in &unlisted {
             if let Some(own) = listed.get(&folded(name)) {

@@ -1,5 +1,6 @@
 //! `prepare`: a task's files to typed rows in three splits, and a report of what they hold.
 
+mod advice;
 mod labels;
 mod splits;
 
@@ -9,7 +10,7 @@ use std::path::Path;
 use anyhow::Result;
 use serde::{Deserialize, Serialize};
 use toolkit_data::{Summary, limits};
-use toolkit_runtime::columns::Columns;
+use toolkit_runtime::columns::{Columns, Kind};
 use toolkit_runtime::digest::Digest;
 use toolkit_runtime::error::bad_input;
 use toolkit_runtime::head::interface::Reading;
@@ -22,12 +23,13 @@ use toolkit_train::baseline;
 use toolkit_train::few_shot::names::Descriptions;
 use toolkit_train::training::ENOUGH_VALIDATION;
 
+use self::advice::PlannedModel;
 pub use self::splits::{HeldOut, SETS, TEST, TRAIN, TaskFiles, TaskRows, VALIDATION, set_file};
 use self::splits::{ModelLabelled, Part, Splits};
 use crate::pipeline::{Context, Inputs, Job, Phase, Step, StepId};
 use crate::recipe::Recipe;
 
-const VERSION: u32 = 6;
+const VERSION: u32 = 7;
 /// Of one column.
 const MOST_SLICES: usize = 200;
 pub const THRESHOLD: &str = "threshold.json";
@@ -44,6 +46,9 @@ pub struct Prepare {
     /// Only for a warning: the models that may cut a text, and their `max_length`.
     #[serde(skip)]
     max_lengths: Vec<(String, usize)>,
+    /// Only for advice.
+    #[serde(skip)]
+    models: Vec<PlannedModel>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -86,7 +91,8 @@ impl Prepare {
         let mut max_lengths = Vec::new();
         for (model_name, model) in recipe.models.iter().filter(|(_, model)| model.task == name) {
             // Tags are read in windows, which cover the whole text.
-            if model.head.is_none_or(|head| head.reads() != Reads::EachToken) {
+            let is_joint = recipe.tasks[name].kind == Kind::Joint;
+            if !is_joint && model.head.is_none_or(|head| head.reads() != Reads::EachToken) {
                 max_lengths.push((model_name.clone(), model.max_length.unwrap_or(Reading::USUAL_LENGTH)));
             }
         }
@@ -95,6 +101,7 @@ impl Prepare {
             slices: recipe.tasks[name].slices.clone(),
             slices_place: recipe.source.place(&["tasks", name, "slices"]),
             max_lengths,
+            models: PlannedModel::all_of(recipe, name),
         }
     }
 
@@ -129,7 +136,24 @@ impl Prepare {
         Ok(columns)
     }
 
-    /// `known` are the labels or fields of training, in order.
+    fn advise(&self, context: &Context, train: &[Row], schema: &Schema, columns: &Columns) {
+        let id = self.id();
+        for rule in schema.rules().iter().filter(|rule| rule.is_chosen()) {
+            let count = rule.choices.len();
+            log::info(format_args!(
+                "{id}: `{}` is not copied, but chosen from its {count} values",
+                rule.name
+            ));
+        }
+        for warning in advice::on_unreadable_values(train, &columns.types) {
+            self.files.warn("train", warning);
+        }
+        if let Some(advice) = advice::on_generating(context, &self.models, train, schema) {
+            log::info(format_args!("{id}: advice: {advice}"));
+        }
+    }
+
+    /// `known` are the labels or fields of training.
     fn describe(&self, split: &str, summary: &Summary, known: &[&str], noun: &str) {
         log::info(format_args!("prepare {}: {split} has {summary}", self.files.name));
         for warning in summary.warnings(known, split == "train", noun) {
@@ -164,9 +188,11 @@ fn check_learnable(file: &str, known: &[&str], one_label: bool, validation: &[Ro
     Ok(())
 }
 
-/// Whether every value says where it stands in its text.
-fn has_offsets(rows: &[Row]) -> bool {
-    rows.iter().flat_map(|row| row.answer.items_with_offsets()).all(|(_, _, start)| start.is_some())
+/// Whether every value that is copied says where it stands in its text.
+fn has_offsets(rows: &[Row], schema: &Schema) -> bool {
+    let mut fields = rows.iter().filter_map(|row| row.answer.fields()).flatten();
+    schema.kind() != Kind::Classify
+        && fields.all(|field| !field.starts.is_empty() || schema.is_chosen(&field.name))
 }
 
 fn write_compact(path: &Path, value: &impl Serialize) -> Result<()> {
@@ -195,10 +221,11 @@ impl Step for Prepare {
         let TaskRows { train, held_out, columns, source, rows_read, set_aside, model_labelled } = rows;
         let Part { rows: train, noun, .. } = train;
         let validation = &held_out[0].rows;
-        let schema = Schema::learn(&train);
+        let schema = Schema::learn_typed(&train, &columns.types.fields);
         let known = schema.names();
         let one_label = train.iter().all(|row| matches!(row.answer, Answer::Label(_)));
         check_learnable(&source, &known, one_label, validation)?;
+        self.advise(context, &train, &schema, &columns);
 
         let judged = held_out.iter().find(|split| split.output == TEST).unwrap_or(&held_out[0]);
         let spare_validation = self.files.seed.is_some()
@@ -251,7 +278,7 @@ impl Step for Prepare {
         let report = Report {
             columns,
             one_label,
-            offsets: has_offsets(&judged.rows),
+            offsets: has_offsets(&judged.rows, &schema),
             spare_validation,
             validates_on_names,
             threshold_rows: threshold.len(),

@@ -227,7 +227,7 @@ impl TaskFiles {
     pub fn split(&self, context: &Context) -> Result<Splits> {
         let mut rows = self.read(context)?;
         let several = matches!(rows.first_rows().first(), Some(Row { answer: Answer::Labels(_), .. }));
-        if rows.train.rows.is_empty() && rows.columns.kind == Kind::Extract {
+        if rows.train.rows.is_empty() && rows.columns.kind != Kind::Classify {
             let message = format!("{}: an extractor cannot learn from its fields' names alone", self.place);
             return Err(bad_input(
                 message,

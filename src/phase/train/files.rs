@@ -3,6 +3,8 @@
 use std::path::Path;
 
 use anyhow::Result;
+use toolkit_runtime::columns::Kind;
+use toolkit_runtime::error::bad_input;
 use toolkit_runtime::head::Head;
 use toolkit_runtime::model::trained::Model;
 use toolkit_runtime::novelty::Novelty;
@@ -21,11 +23,23 @@ pub const REPORT: &str = "report.json";
 pub const HISTORY: &str = "history.json";
 pub const ANSWERS: &str = "answers.json";
 
+pub const CANNOT_ABSTAIN: &str = "a generator gives its values no scores, and so cannot abstain";
+
+pub fn can_abstain(head: &Head) -> bool {
+    !head.generates() || head.schema().kind() == Kind::Classify
+}
+
 /// A finished `train` step's model and its task.
 pub fn load(context: &Context, name: &str, abstain: Option<Abstain>) -> Result<(Model, Task)> {
     let step = Phase::Train.of(name);
     let model = Model::load(&context.path(&step, MODEL))?;
     let mut head: Head = context.read(&step, HEAD)?;
+    if abstain.is_some() && !can_abstain(&head) {
+        return Err(bad_input(
+            format!("`{name}`: {CANNOT_ABSTAIN}"),
+            "set head = \"spans\", or remove `abstain`",
+        ));
+    }
     head.set_abstain(abstain.and_then(Abstain::score));
     let mut task = Task::new(head, Tokenizer::new(&model.vocab)?)?;
     if context.path(&step, NOVELTY).exists() {

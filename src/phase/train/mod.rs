@@ -32,8 +32,8 @@ use toolkit_train::student::shape::Shape;
 use toolkit_train::teacher::{Questions, Teacher, TeacherAnswers};
 use toolkit_train::training::Clock;
 
-use self::files::HEAD;
 pub use self::files::{ANSWERS, HISTORY, MODEL, ORIGIN, REPORT, load, save};
+use self::files::{CANNOT_ABSTAIN, HEAD, can_abstain};
 pub use self::report::Report;
 use self::unlabelled::UnlabelledFiles;
 use super::base::{BaseName, Located};
@@ -44,7 +44,7 @@ use crate::pipeline::{Context, Demands, Finished, Inputs, Job, Phase, Step, Step
 use crate::recipe::{Layers, Recipe, Source};
 
 /// Covers `search` too.
-const VERSION: u32 = 6;
+const VERSION: u32 = 7;
 
 #[derive(Clone, Serialize)]
 pub struct Train<'a> {
@@ -77,6 +77,9 @@ pub struct Train<'a> {
     /// Only refuse a base early, if llama.cpp cannot run it or tokenize as it does.
     #[serde(skip)]
     pub(super) exports: &'a [Export],
+    /// Only to refuse it early for a generator of fields.
+    #[serde(skip)]
+    pub(super) abstains: bool,
     /// Only for messages: the recipe's text, and the name of the model's table in it.
     #[serde(skip)]
     pub(super) written: (&'a Source, &'a str),
@@ -97,6 +100,7 @@ impl<'a> Train<'a> {
                 pooling: model.pooling,
                 for_transformers: model.exports.contains(&Export::Safetensors),
                 labels: model.labels.clone(),
+                types: recipe.tasks[&model.task].types.clone(),
                 formats: model.formats.clone(),
                 vocabulary: model.vocabulary,
                 vocabulary_budget: model.vocabulary_budget,
@@ -114,6 +118,7 @@ impl<'a> Train<'a> {
             answers: None,
             unlabelled: UnlabelledFiles::new(recipe, name),
             exports: &model.exports,
+            abstains: model.abstain.is_some(),
             written: (&recipe.source, name),
         }
     }
@@ -317,6 +322,9 @@ impl Step for Train<'_> {
                 .with_context(|| source.place(&["models", table, "train", "device"]))?;
         }
         let start = log::quietly(|| self.outline(context))?;
+        if self.abstains && !can_abstain(&start.task.head) {
+            return Err(self.fault(&["abstain"], CANNOT_ABSTAIN, "set head = \"spans\", or remove it"));
+        }
         start.check_weights(&self.named_layers(start.base.architecture.layers.len())?)?;
         Ok(())
     }

@@ -50,7 +50,7 @@ pub struct RequestBody {
 /// Keys that change the answer upstream and are not implemented, each with the values that ask for nothing.
 fn unimplemented_keys(manifest: &Manifest) -> [(&'static str, Vec<Value>); 10] {
     let mut formats = vec![json!({"type": "text"})];
-    if manifest.kind == Kind::Extract {
+    if manifest.kind != Kind::Classify {
         formats.push(json!({"type": "json_object"}));
     }
     [

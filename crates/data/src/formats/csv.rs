@@ -208,7 +208,7 @@ impl Rows {
             separator,
             quotes,
             doubts_quotes: quotes && separator == b'\t' && options.quotes.is_none(),
-            plain_breaks: options.task_kind() != Some(Kind::Extract),
+            plain_breaks: !matches!(options.task_kind(), Some(Kind::Extract | Kind::Joint)),
             count: LineCount::START,
             inner_breaks: 0,
         }

@@ -56,8 +56,8 @@ pub fn put_completion(record: &mut Record, completion: &str, options: &ReadOptio
             ("label", arguments.into_iter().map(|(_, value)| value).next().unwrap_or_default())
         }
         (Kind::Classify, _) => ("label", completion.into()),
-        (Kind::Extract, Some(object @ Value::Object(_))) => ("fields", object),
-        (Kind::Extract, _) => {
+        (Kind::Extract | Kind::Joint, Some(object @ Value::Object(_))) => ("fields", object),
+        (Kind::Extract | Kind::Joint, _) => {
             return Err(bad_input(
                 format!("the answer {completion:?} is not a JSON object"),
                 "an extractor's answer is its fields, such as {\"city\": \"Oslo\"}",

@@ -100,12 +100,33 @@ impl AnsweredFile {
 }
 
 /// A field whose name an answer uses for something else is `fields.NAME`.
-pub fn field_column(field: &str) -> String {
-    let is_taken = ["score", "spans", "novelty", "truncated", "error"].contains(&field);
+pub fn field_column(field: &str, beside_label: bool) -> String {
+    let is_taken = ["score", "spans", "withheld", "novelty", "truncated", "error"].contains(&field)
+        || (beside_label && ["label", "guess", "abstained", "top"].contains(&field));
     if is_taken { format!("fields.{field}") } else { field.into() }
 }
 
+/// A typed field's column has its standard form. Its text is in `NAME.text`, and why it could not be read in `NAME.reason`.
 fn with_a_column_for_each_field(mut answer: Cells) -> Cells {
     let Some(Value::Object(fields)) = answer.shift_remove("fields") else { return answer };
-    fields.into_iter().map(|(name, value)| (field_column(&name), value)).chain(answer).collect()
+    let typed = answer.shift_remove("values").unwrap_or_default();
+    let mut cells = Cells::new();
+    for (name, text) in fields {
+        let column = field_column(&name, answer.contains_key("label"));
+        let Some(read) = typed.get(&name) else {
+            cells.insert(column, text);
+            continue;
+        };
+        let part = |key: &str| match read {
+            Value::Array(each) => each.iter().map(|one| one[key].clone()).collect(),
+            one => one[key].clone(),
+        };
+        cells.insert(column.clone(), part("value"));
+        for key in ["text", "reason"] {
+            if crate::cells::one_or_many(read).iter().any(|one| one.get(key).is_some()) {
+                cells.insert(format!("{column}.{key}"), part(key));
+            }
+        }
+    }
+    cells.into_iter().chain(answer).collect()
 }

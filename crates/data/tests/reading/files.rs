@@ -41,9 +41,10 @@ fn spelled(row: &Row) -> String {
     let answer = match &row.answer {
         Answer::Label(label) => label.clone(),
         Answer::Labels(labels) => format!("[{}]", labels.join(" ")),
-        Answer::Fields(_) => {
+        Answer::Fields(_) | Answer::Record { .. } => {
             let item = |(name, value, start): (&str, &str, Option<usize>)| match start {
                 Some(start) => format!("{name}@{start}={value}"),
+                None if value.is_empty() => name.to_owned(),
                 None => format!("{name}={value}"),
             };
             row.answer.items_with_offsets().into_iter().map(item).collect::<Vec<_>>().join(", ")

@@ -3,8 +3,10 @@
 mod columns;
 mod files;
 mod formats;
+mod joint;
 mod labels;
 mod limits;
 mod properties;
 mod to_answer;
 mod tools;
+mod types;

@@ -6,6 +6,6 @@
 
 from ._model import Model, load
 from ._native import Error
-from ._rows import Prediction, Ranked, Row, Span
+from ._rows import Prediction, Ranked, Row, Span, Value, Withheld
 
-__all__ = ["Error", "Model", "Prediction", "Ranked", "Row", "Span", "load"]
+__all__ = ["Error", "Model", "Prediction", "Ranked", "Row", "Span", "Value", "Withheld", "load"]

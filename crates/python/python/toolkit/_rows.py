@@ -13,12 +13,33 @@ Row = str | Mapping[str, Any]
 _SURROGATE = re.compile("[\ud800-\udfff]")
 
 
-class Span(TypedDict):
-    """`text[start:end]` is its value."""
+class _Scored(TypedDict, total=False):
+    score: float
+
+
+class Span(_Scored):
+    """`text[start:end]` is its value. A generator's has no `score`."""
 
     start: int
     end: int
     label: str
+
+
+class Value(_Scored, total=False):
+    """A typed or chosen field's value in standard form, or None and the `reason`. A copied one has its `text`."""
+
+    value: str | float | bool | None
+    text: str
+    reason: str
+
+
+class Withheld(_Scored, total=False):
+    """A span's offsets, or a chosen field's `guess`."""
+
+    label: str
+    start: int
+    end: int
+    guess: str
 
 
 class Ranked(TypedDict):
@@ -38,6 +59,8 @@ class Prediction(TypedDict, total=False):
     scores: dict[str, float]
     fields: dict[str, str | list[str]]
     spans: list[Span]
+    values: dict[str, Value | list[Value]]
+    withheld: list[Withheld]
     novelty: float
     truncated: bool
     top: list[Ranked]

@@ -24,7 +24,7 @@ impl Vocab {
         let mut known: HashSet<String> = self.tokens.iter().map(|token| token.text.clone()).collect();
         self.add_phrases(schema, &tokenizer, &mut known)?;
         match schema {
-            Schema::Fields { .. } => Ok(self.add_twins(&tokenizer, &mut known)),
+            Schema::Fields { .. } | Schema::Record { .. } => Ok(self.add_twins(&tokenizer, &mut known)),
             Schema::Label { .. } | Schema::Labels { .. } => Ok(Vec::new()),
         }
     }
@@ -137,7 +137,7 @@ impl AnswerTokens {
                 close: [tokenizer.phrase("]")?, vec![eos]].concat(),
                 keys: Vec::new(),
             },
-            Schema::Fields { .. } => {
+            Schema::Fields { .. } | Schema::Record { .. } => {
                 Self { eos, open: tokenizer.phrase("{")?, keys: each(&[], key, &[])?, ..Self::default() }
             }
         })

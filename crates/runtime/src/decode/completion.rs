@@ -50,10 +50,13 @@ impl CompletionRequest<'_> {
     pub(crate) fn answer_with(mut self, prediction: Prediction) -> Result<Completion> {
         let text = match &prediction.answer {
             None => bail!(prediction.error.unwrap_or_default()),
-            Some(Answer::Label(_)) if prediction.abstained => String::new(),
+            Some(_) if prediction.abstained => String::new(),
             Some(Answer::Label(label)) => label.clone(),
             Some(Answer::Labels(labels)) => serde_json::to_string(labels)?,
-            Some(fields) => fields.to_json(self.text)["fields"].to_string(),
+            Some(fields @ Answer::Fields(_)) => fields.to_json(self.text)["fields"].to_string(),
+            Some(record @ Answer::Record { label, .. }) => {
+                serde_json::json!({"label": label, "fields": record.to_json(self.text)["fields"]}).to_string()
+            }
         };
         let mut completion =
             Completion { prompt_tokens: prediction.prompt_tokens, tokens: 1, ..Completion::default() };

@@ -17,7 +17,7 @@ pub fn grammar(schema: &Schema) -> String {
             let label = any_of(labels.iter().map(|label| literal(&quoted(label))));
             format!("root ::= \"[\" (label (\",\" label)*)? \"]\"\nlabel ::= {label}\n")
         }
-        Schema::Fields { fields } => {
+        Schema::Fields { fields } | Schema::Record { fields, .. } => {
             let field = any_of(fields.iter().map(member));
             format!("root ::= \"{{\" (field (\",\" field)*)? \"}}\"\nfield ::= {field}\n{VALUE_RULES}")
         }

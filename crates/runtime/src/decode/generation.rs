@@ -83,7 +83,7 @@ impl<'a> Generation<'a> {
         };
         match (decoding, schema) {
             (Decoding::Free, _) => {}
-            (_, Schema::Fields { fields }) => {
+            (_, Schema::Fields { fields } | Schema::Record { fields, .. }) => {
                 let grammar = Grammar::new(fields, text);
                 let cursor = generation.force(&grammar, grammar.start(), &tokens.open);
                 generation.state = State::Json(grammar, cursor);

@@ -9,6 +9,8 @@ pub struct Grammar<'a> {
     rules: &'a [FieldRule],
     /// `"name":` for each rule.
     keys: Vec<Vec<u8>>,
+    /// Each rule's choices, in quotes.
+    choices: Vec<Vec<Vec<u8>>>,
     /// The text as it would stand inside a JSON string.
     escaped: Vec<u8>,
     /// For each offset into `escaped`: the narrowest rule under which a value may start there, and end there.
@@ -40,6 +42,8 @@ pub enum State {
         partial: Vec<u8>,
         empty: bool,
     },
+    /// Holds the bytes so far of a value from the field's list, with its opening quote.
+    Choosing(Vec<u8>),
     AfterValue,
     Done,
 }
@@ -59,7 +63,9 @@ impl<'a> Grammar<'a> {
             ends.push(narrowest(ends_word(text, at + character.len_utf8())));
         }
         let keys = rules.iter().map(|rule| key(&rule.name).into_bytes()).collect();
-        Self { rules, keys, escaped, starts, ends }
+        let spelled =
+            |rule: &FieldRule| rule.choices.iter().map(|choice| quoted(choice).into_bytes()).collect();
+        Self { rules, keys, choices: rules.iter().map(spelled).collect(), escaped, starts, ends }
     }
 
     pub fn start(&self) -> Cursor {
@@ -123,10 +129,16 @@ impl<'a> Grammar<'a> {
                 State::Value
             }
             (State::Value, b'"') if cursor.in_list || rule?.list != Listed::Always => match rule?.values {
+                _ if rule?.is_chosen() => State::Choosing(vec![byte]),
                 Values::Free => State::Writing { partial: Vec::new(), empty: true },
                 _ => State::Copying(None),
             },
             (State::Copying(so_far), _) => self.copy(so_far, rule?.values, byte)?,
+            (State::Choosing(mut typed), _) => {
+                typed.push(byte);
+                let choice = self.choices[cursor.field].iter().find(|choice| choice.starts_with(&typed))?;
+                if *choice == typed { State::AfterValue } else { State::Choosing(typed) }
+            }
             (State::Writing { partial, empty }, b'"') if partial.is_empty() => {
                 if empty {
                     return None;
@@ -202,12 +214,16 @@ mod tests {
     const TEXT: &str = "Send \"lamp\\2\" and a rug to São Paulo 🙂\n ";
 
     fn rules() -> Vec<FieldRule> {
-        let rule = |name: &str, values, list| FieldRule { name: name.into(), values, list };
+        let rule = |name: &str, values, list| FieldRule { list, ..FieldRule::copied(name, values) };
         vec![
             rule("city", Values::Words, Listed::Never),
             rule("city2", Values::Characters, Listed::Always),
             rule("item", Values::Words, Listed::Several),
             rule("note", Values::Free, Listed::Never),
+            FieldRule {
+                choices: vec!["lo".into(), "lo\"w".into()],
+                ..rule("risk", Values::Free, Listed::Never)
+            },
         ]
     }
 
@@ -219,6 +235,7 @@ mod tests {
             |json: &str| grammar.follow(&grammar.start(), json.as_bytes()).is_some_and(|end| end.is_done());
         for json in [
             "{}",
+            r#"{"risk":"lo\"w"}"#,
             r#"{"item":["\"lamp\\2\"","rug"],"city":"São Paulo"}"#,
             r#"{"city2":["ão P"],"note":"any \"thing\"\u001f é"}"#,
         ] {
@@ -227,6 +244,7 @@ mod tests {
         for json in [
             r#"{"town":"São Paulo"}"#,
             r#"{"city":"Oslo"}"#,
+            r#"{"risk":"low"}"#,
             r#"{"city":"São P"}"#,
             r#"{"city":""}"#,
             r#"{"city":["São"]}"#,
@@ -257,7 +275,7 @@ mod tests {
             let json = String::from_utf8(json).unwrap();
             let answer = schema.parse(&json).expect(&json);
             for (name, value) in answer.items() {
-                if name != "note" {
+                if name != "note" && name != "risk" {
                     assert!(text.contains(value), "{json}");
                 }
             }

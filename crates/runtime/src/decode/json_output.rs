@@ -63,11 +63,11 @@ impl JsonOutput {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::schema::{FieldRule, Listed, Values};
+    use crate::schema::{FieldRule, Values};
 
     #[test]
     fn a_doubted_value_goes_with_its_comma_and_an_emptied_field_with_its_key() {
-        let rule = |name: &str, values| FieldRule { name: name.into(), values, list: Listed::Several };
+        let rule = |name: &str, values| FieldRule::copied(name, values);
         let rules = [rule("a", Values::Words), rule("b", Values::Words), rule("note", Values::Free)];
         let grammar = Grammar::new(&rules, "sure X, [");
         // Each X is doubted.

@@ -237,7 +237,8 @@ impl TaskHead for Generator {
             answer.len()
         );
         let target = |(at, id): (usize, &u32)| Target {
-            position: ids.len() - 1 + at,
+            position: Some(ids.len() - 1 + at),
+            among: None,
             classes: vec![(*id, 1.0)],
             about: (at == 0 && self.has_label_tokens()).then_some(0),
         };
@@ -321,7 +322,7 @@ impl TaskHead for Generator {
         prediction: &Prediction,
     ) -> Result<Vec<f64>> {
         match (&self.schema, prediction.logits.first()) {
-            (Schema::Fields { .. }, _) => Err(no_labels_to_rank()),
+            (Schema::Fields { .. } | Schema::Record { .. }, _) => Err(no_labels_to_rank()),
             (_, Some((_, logits))) => Ok(self.probabilities(logits, 1.0)),
             (Schema::Label { .. }, None) => self.label_probabilities(tokenizer, engine, text),
             (Schema::Labels { labels }, None) => {

@@ -146,6 +146,11 @@ pub trait TaskHead: Any + Send + Sync {
         Vec::new()
     }
 
+    /// How a port gets from the logits to the answer, a sentence for each step, where the head's settings decide that.
+    fn decoding_steps(&self) -> Vec<String> {
+        Vec::new()
+    }
+
     /// The tokens that a trimmed vocabulary must keep for this row.
     fn tokens_in_use(&self, tokenizer: &Tokenizer, row: &Row) -> Result<BTreeSet<u32>> {
         let text = self.readable(tokenizer, &row.text)?;
@@ -184,6 +189,11 @@ pub trait TaskHead: Any + Send + Sync {
         request.answer_with(prediction)
     }
 
+    /// Whether its logits are one set of labels, tags or tokens, as those of a checkpoint from elsewhere are.
+    fn is_stock(&self) -> bool {
+        true
+    }
+
     /// Takes the classes of a checkpoint's own head, in its order, in place of those that the rows gave.
     fn adopt_classes(&mut self, _classes: &[String]) {}
 
@@ -207,7 +217,7 @@ pub trait TaskHead: Any + Send + Sync {
     /// For weights that have been divided by the temperature.
     fn fold_temperature(&mut self) {}
 
-    /// The score below which no label is given.
+    /// The score below which no label or value is given.
     fn abstain(&self) -> Option<f64> {
         None
     }

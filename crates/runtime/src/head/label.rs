@@ -210,7 +210,7 @@ impl TaskHead for Classifier {
             let class = class.with_context(|| format!("the model has no label `{label}`"))?;
             classes.push((class as u32, 1.0));
         }
-        let target = Target { position: 0, classes, about: Some(0) };
+        let target = Target { classes, about: Some(0), ..Target::default() };
         let windows = self.excerpts.of(tokenizer, &row.text)?.windows;
         Ok(windows.into_iter().map(|ids| Example { ids, shared: 0, targets: vec![target.clone()] }).collect())
     }

@@ -61,9 +61,9 @@ fn training_ids(task: &Task, row: &Row, prompt: usize) -> (Vec<u32>, usize) {
     let Example { mut ids, targets, .. } = task.examples(row, prompt).unwrap().remove(0);
     ids.push(targets.last().unwrap().classes[0].0);
     for target in &targets {
-        assert_eq!(target.classes, [(ids[target.position + 1], 1.0)]);
+        assert_eq!(target.classes, [(ids[target.position.unwrap() + 1], 1.0)]);
     }
-    (ids, targets[0].position + 1)
+    (ids, targets[0].position.unwrap() + 1)
 }
 
 /// Wants to write `script` after any prompt, and then the letter x for ever.
@@ -254,7 +254,7 @@ fn spans_become_tags_and_the_same_spans_again_through_any_script_and_any_number_
         let ideal = |example: &Example| {
             let mut logits = vec![0.0; example.ids.len() * 5];
             for target in &example.targets {
-                logits[target.position * 5 + target.classes[0].0 as usize] = 9.0;
+                logits[target.position.unwrap() * 5 + target.classes[0].0 as usize] = 9.0;
             }
             logits
         };

@@ -1,5 +1,7 @@
 //! Logits to probabilities, and what is fitted on validation so that those can be trusted: a temperature,
-//! thresholds, and shifts of single labels.
+//! thresholds, shifts of single labels, and the scores of spans.
+
+use serde::{Deserialize, Serialize};
 
 use super::counts::Counts;
 use crate::model::output::Loss;
@@ -18,6 +20,53 @@ pub fn softmax(logits: &[f32], temperature: f64) -> Vec<f64> {
 pub fn sigmoid(logits: &[f32], temperature: f64) -> Vec<f64> {
     let scaled = logits.iter().map(|logit| f64::from(*logit) / temperature);
     scaled.map(|logit| (1.0 + (-logit).exp()).recip()).collect()
+}
+
+/// Platt scaling: a line through the logit of a probability.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct Platt {
+    slope: f64,
+    intercept: f64,
+}
+
+impl Platt {
+    fn logit(probability: f64) -> f64 {
+        let probability = probability.clamp(1e-7, 1.0 - 1e-7);
+        (probability / (1.0 - probability)).ln()
+    }
+
+    fn of_logit(self, logit: f64) -> f64 {
+        (1.0 + (-self.slope * logit - self.intercept).exp()).recip()
+    }
+
+    pub fn score(self, probability: f64) -> f64 {
+        self.of_logit(Self::logit(probability))
+    }
+
+    /// The line of greatest likelihood for probabilities and whether each was right. A weak prior holds it near the
+    /// identity where they are few, and the targets allow for one mistake more than was seen.
+    pub fn fit(outcomes: &[(f64, bool)]) -> Option<Self> {
+        let doubt = (outcomes.len() as f64 + 2.0).recip();
+        let target = |is_right: bool| if is_right { 1.0 - doubt } else { doubt };
+        let points: Vec<(f64, f64)> = outcomes
+            .iter()
+            .map(|(probability, is_right)| (Self::logit(*probability), target(*is_right)))
+            .collect();
+        let loss = |log_slope: f64, intercept: f64| {
+            let line = Self { slope: log_slope.exp(), intercept };
+            let term = |(logit, target): &(f64, f64)| {
+                let score = line.of_logit(*logit).clamp(1e-12, 1.0 - 1e-12);
+                -target * score.ln() - (1.0 - target) * (1.0 - score).ln()
+            };
+            points.iter().map(term).sum::<f64>() + (log_slope.powi(2) + intercept.powi(2)) / 2.0
+        };
+        let best_intercept = |log_slope: f64| minimize(|intercept| loss(log_slope, intercept));
+        let log_slope = minimize(|log_slope| loss(log_slope, best_intercept(log_slope)));
+        // Two decimals, so that it is the same on every CPU.
+        let rounded = |value: f64| (value * 100.0).round() / 100.0;
+        let line = Self { slope: rounded(log_slope.exp()), intercept: rounded(best_intercept(log_slope)) };
+        (!outcomes.is_empty()).then_some(line)
+    }
 }
 
 type Probabilities<'a> = dyn Fn(&[f32], f64) -> Vec<f64> + 'a;

@@ -8,6 +8,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::counts::{Counts, share};
+use super::outcomes::{Outcome, outcomes};
 use super::statistics::{bootstrap, wilson};
 use crate::prediction::Prediction;
 use crate::row::{Answer, Line, Row};
@@ -18,6 +19,10 @@ pub struct Metrics {
     pub accuracy: Option<f64>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub micro_f1: Option<f64>,
+    /// In a joint task: the F1 over labels and values together. `accuracy` is then the labels', and `micro_f1`,
+    /// `precision` and `recall` are the values'.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub joint_f1: Option<f64>,
     pub macro_f1: f64,
     pub precision: f64,
     pub recall: f64,
@@ -32,10 +37,11 @@ pub struct Metrics {
     /// The main metric of a linear model on n-grams, fitted to the same training rows.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub baseline: Option<f64>,
-    /// Expected calibration error: the mean gap between labels' scores and how often they are right, in 15 bins.
+    /// Expected calibration error: the mean gap between labels' or values' scores and how often they are right, in 15 bins.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub ece: Option<f64>,
-    /// The share of rows on which the model did not abstain, and the main metric on those.
+    /// The share of rows on which the model did not abstain, and the accuracy on those. A spans head's are of its
+    /// labels and values.
     pub coverage: f64,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub covered_accuracy: Option<f64>,
@@ -44,6 +50,9 @@ pub struct Metrics {
     /// Rows whose text also stands in the training set.
     pub overlap: usize,
     pub per_label: BTreeMap<String, LabelScores>,
+    /// A joint task's fields, which may have the names of labels.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub per_field: BTreeMap<String, LabelScores>,
     /// For each of the task's `slices`, the same figures on the rows of each value, without `per_label`.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub slices: Slices<Metrics>,
@@ -96,8 +105,21 @@ fn select<T: Clone + Default>(all: &[T], places: &[usize]) -> Vec<T> {
     places.iter().map(|place| all.get(*place).cloned().unwrap_or_default()).collect()
 }
 
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Name<'a> {
+    Label(&'a str),
+    Field(&'a str),
+}
+
+impl<'a> Name<'a> {
+    /// Of one of an answer's items.
+    fn of(name: &'a str, value: &str) -> Self {
+        if value.is_empty() { Self::Label(name) } else { Self::Field(name) }
+    }
+}
+
 /// One row's counts, by label or field. Where both answers have offsets, those must be right too.
-fn tally<'a>(gold: &'a Answer, given: Option<&'a Answer>) -> Vec<(&'a str, Counts)> {
+fn tally<'a>(gold: &'a Answer, given: Option<&'a Answer>) -> Vec<(Name<'a>, Counts)> {
     // For each (name, value), where the gold answer has it.
     let mut unmatched: BTreeMap<(&str, &str), BTreeMap<Option<usize>, usize>> = BTreeMap::new();
     for (name, value, start) in gold.items_with_offsets() {
@@ -106,10 +128,10 @@ fn tally<'a>(gold: &'a Answer, given: Option<&'a Answer>) -> Vec<(&'a str, Count
     let mut counts = Vec::new();
     for (name, value, start) in given.map(Answer::items_with_offsets).unwrap_or_default() {
         let is_right = unmatched.get_mut(&(name, value)).is_some_and(|starts| take_match(starts, start));
-        counts.push((name, Counts { tp: is_right.into(), fp: (!is_right).into(), fn_: 0 }));
+        counts.push((Name::of(name, value), Counts { tp: is_right.into(), fp: (!is_right).into(), fn_: 0 }));
     }
-    for ((name, _), starts) in unmatched.into_iter().filter(|(_, starts)| !starts.is_empty()) {
-        counts.push((name, Counts { fn_: starts.values().sum(), ..Counts::default() }));
+    for ((name, value), starts) in unmatched.into_iter().filter(|(_, starts)| !starts.is_empty()) {
+        counts.push((Name::of(name, value), Counts { fn_: starts.values().sum(), ..Counts::default() }));
     }
     counts
 }
@@ -140,8 +162,8 @@ pub fn counts(rows: &[Row], predictions: &[Prediction]) -> Vec<Counts> {
     per_row
 }
 
-fn counts_per_label<'a>(rows: &'a [Row], predictions: &'a [Prediction]) -> BTreeMap<&'a str, Counts> {
-    let mut per_label: BTreeMap<&str, Counts> = BTreeMap::new();
+fn counts_per_label<'a>(rows: &'a [Row], predictions: &'a [Prediction]) -> BTreeMap<Name<'a>, Counts> {
+    let mut per_label: BTreeMap<Name, Counts> = BTreeMap::new();
     for (index, row) in rows.iter().enumerate() {
         let given = predictions.get(index).and_then(Prediction::given);
         for (name, counts) in tally(&row.answer, given) {
@@ -151,28 +173,20 @@ fn counts_per_label<'a>(rows: &'a [Row], predictions: &'a [Prediction]) -> BTree
     per_label
 }
 
-/// The accuracy where each row has one label, and otherwise micro-F1.
+/// The accuracy where each row has one label, and otherwise the F1 over all labels and values.
 pub fn main_score(rows: &[Row], predictions: &[Prediction]) -> f64 {
     counts(rows, predictions).into_iter().sum::<Counts>().f1()
 }
 
-fn calibration_error(rows: &[Row], predictions: &[Prediction]) -> Option<f64> {
+fn calibration_error(outcomes: &[Outcome]) -> Option<f64> {
     const BINS: usize = 15;
     let mut gaps = [0.0_f64; BINS];
-    let mut count = 0_u32;
-    for (row, prediction) in rows.iter().zip(predictions) {
-        for (label, &score) in &prediction.scores {
-            let right = row.answer.items().iter().any(|(name, _)| name == label);
-            let bin = ((score * BINS as f64) as usize).min(BINS - 1);
-            gaps[bin] += score - f64::from(right);
-            count += 1;
-        }
-    }
-    if count == 0 {
-        return None;
+    for Outcome { score, is_right, .. } in outcomes {
+        let bin = ((score * BINS as f64) as usize).min(BINS - 1);
+        gaps[bin] += score - f64::from(*is_right);
     }
     let total_gap: f64 = gaps.iter().map(|gap| gap.abs()).sum();
-    Some(total_gap / f64::from(count))
+    (!outcomes.is_empty()).then(|| total_gap / outcomes.len() as f64)
 }
 
 fn commonest_answer(rows: &[Row]) -> Option<&Answer> {
@@ -230,7 +244,7 @@ impl Gold {
             let gold =
                 Self { majority, baseline, overlap, rows: self.rows_at(&slice.rows), slices: Slices::new() };
             let metrics = gold.score(&select(predictions, &slice.rows));
-            (value.clone(), Metrics { per_label: BTreeMap::new(), ..metrics })
+            (value.clone(), Metrics { per_label: BTreeMap::new(), per_field: BTreeMap::new(), ..metrics })
         };
         self.slices
             .iter()
@@ -245,20 +259,22 @@ impl Gold {
     pub fn score(&self, predictions: &[Prediction]) -> Metrics {
         let rows = self.rows.len();
         let per_row = counts(&self.rows, predictions);
-        let per_label = counts_per_label(&self.rows, predictions);
+        let by_name = counts_per_label(&self.rows, predictions);
         let total: Counts = per_row.iter().copied().sum();
         let f1 = total.f1();
-        let f1_sum: f64 = per_label.values().map(|counts| counts.f1()).sum();
+        let right = per_row.iter().filter(|counts| counts.fp + counts.fn_ == 0).count();
         let one_label = self.rows.iter().all(|row| matches!(row.answer, Answer::Label(_)));
+        let is_joint = self.rows.iter().any(|row| matches!(row.answer, Answer::Record { .. }));
         let interval = if one_label { wilson(f1, rows) } else { bootstrap(&per_row) };
         let abstained = predictions.iter().take(rows).filter(|prediction| prediction.abstained).count();
         let answered = predictions.iter().take(rows).filter(|prediction| prediction.answer.is_some()).count();
         let covered = rows - abstained;
-        let right = per_row.iter().filter(|counts| counts.fp + counts.fn_ == 0).count();
-        Metrics {
-            accuracy: if one_label { Some(f1) } else { None },
-            micro_f1: if one_label { None } else { Some(f1) },
-            macro_f1: f1_sum / per_label.len().max(1) as f64,
+        let outcomes = outcomes(&self.rows, predictions);
+        let mut metrics = Metrics {
+            accuracy: one_label.then_some(f1),
+            micro_f1: (!one_label).then_some(f1),
+            joint_f1: is_joint.then_some(f1),
+            macro_f1: by_name.values().map(|counts| counts.f1()).sum::<f64>() / by_name.len().max(1) as f64,
             precision: total.precision(),
             recall: total.recall(),
             exact_match: share(right, rows),
@@ -267,27 +283,55 @@ impl Gold {
             standard_error: interval.standard_error,
             majority: self.majority,
             baseline: self.baseline,
-            ece: calibration_error(&self.rows, predictions),
+            ece: calibration_error(&outcomes),
             coverage: share(covered, rows),
-            covered_accuracy: if one_label && covered > 0 { Some(share(right, covered)) } else { None },
+            covered_accuracy: (one_label && covered > 0).then(|| share(right, covered)),
             malformed: rows - answered,
             rows,
             overlap: self.overlap,
-            per_label: per_label
-                .into_iter()
-                .map(|(name, counts)| (name.to_owned(), LabelScores::new(counts)))
-                .collect(),
+            per_label: BTreeMap::new(),
+            per_field: BTreeMap::new(),
             slices: self.score_slices(predictions),
+        };
+        metrics.add_names(by_name);
+        if self.rows.iter().any(|row| row.answer.fields().is_some()) && !outcomes.is_empty() {
+            let given: Vec<&Outcome> = outcomes.iter().filter(|outcome| outcome.is_given).collect();
+            let right = given.iter().filter(|outcome| outcome.is_right).count();
+            metrics.coverage = share(given.len(), outcomes.len());
+            metrics.covered_accuracy = (!given.is_empty()).then(|| share(right, given.len()));
         }
+        metrics
     }
 }
 
 impl Metrics {
+    /// Each label's and field's scores and, in a joint task, those of all labels and of all fields.
+    fn add_names(&mut self, by_name: BTreeMap<Name, Counts>) {
+        let is_joint = self.joint_f1.is_some();
+        let mut labels = Counts::default();
+        let mut fields = Counts::default();
+        for (name, counts) in by_name {
+            let (name, scores, total) = match name {
+                Name::Field(name) if is_joint => (name, &mut self.per_field, &mut fields),
+                Name::Label(name) | Name::Field(name) => (name, &mut self.per_label, &mut labels),
+            };
+            scores.insert(name.to_owned(), LabelScores::new(counts));
+            *total += counts;
+        }
+        if is_joint {
+            self.accuracy = Some(labels.recall());
+            self.micro_f1 = Some(fields.f1());
+            self.precision = fields.precision();
+            self.recall = fields.recall();
+        }
+    }
+
     /// The main metric's name and value.
     pub fn main(&self) -> (&'static str, f64) {
-        match self.accuracy {
-            Some(accuracy) => ("accuracy", accuracy),
-            None => ("micro_f1", self.micro_f1.unwrap_or(f64::NAN)),
+        match (self.joint_f1, self.accuracy) {
+            (Some(joint_f1), _) => ("joint_f1", joint_f1),
+            (None, Some(accuracy)) => ("accuracy", accuracy),
+            (None, None) => ("micro_f1", self.micro_f1.unwrap_or(f64::NAN)),
         }
     }
 
@@ -325,9 +369,11 @@ impl Metrics {
     pub fn per_label_rows(&self) -> Vec<Vec<String>> {
         let heading = ["label", "precision", "recall", "f1", "support"].map(String::from);
         let mut rows = vec![Vec::from(heading)];
-        for (name, LabelScores { precision, recall, f1, support }) in &self.per_label {
+        let labels = self.per_label.iter().map(|(name, scores)| (name.clone(), scores));
+        let fields = self.per_field.iter().map(|(name, scores)| (format!("fields.{name}"), scores));
+        for (name, LabelScores { precision, recall, f1, support }) in labels.chain(fields) {
             rows.push(vec![
-                name.clone(),
+                name,
                 format!("{precision:.3}"),
                 format!("{recall:.3}"),
                 format!("{f1:.3}"),
@@ -347,6 +393,13 @@ impl fmt::Display for Metrics {
             write!(f, "baseline {baseline:.4}, ")?;
         }
         write!(f, "majority {majority:.3}), ")?;
+        if let (Some(accuracy), Some(micro_f1)) = (self.accuracy, self.micro_f1) {
+            write!(
+                f,
+                "accuracy {accuracy:.4}, micro_f1 {micro_f1:.4}, exact_match {:.4}, ",
+                self.exact_match
+            )?;
+        }
         write!(f, "macro_f1 {macro_f1:.4}, {malformed} malformed of {rows} rows")?;
         if let Some(ece) = self.ece {
             write!(f, ", ece {ece:.3}")?;

@@ -3,4 +3,5 @@
 pub mod calibration;
 pub mod counts;
 pub mod metrics;
+pub mod outcomes;
 pub mod statistics;

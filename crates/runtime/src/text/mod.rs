@@ -6,6 +6,7 @@ pub mod offsets;
 pub mod pieces;
 pub mod prompt;
 pub mod rule;
+pub mod sentences;
 pub mod tags;
 pub mod tokenizer;
 pub mod vocab;

@@ -2,8 +2,6 @@
 
 use std::collections::{HashMap, HashSet};
 
-use crate::schema::Schema;
-
 #[derive(Clone, Debug)]
 pub struct Tag {
     /// `None` outside any span.
@@ -17,9 +15,9 @@ pub struct Tag {
 }
 
 /// BIO: `O`, then `B-` and `I-` for each field.
-pub fn tag_names(schema: &Schema) -> Vec<String> {
+pub fn tag_names<'a>(fields: impl IntoIterator<Item = &'a str>) -> Vec<String> {
     let mut names = vec!["O".to_owned()];
-    for field in schema.names() {
+    for field in fields {
         names.push(format!("B-{field}"));
         names.push(format!("I-{field}"));
     }
@@ -85,6 +83,16 @@ impl TagSet {
         Self { predecessors: tags.iter().map(carried_on).collect(), by_field, tags }
     }
 
+    pub fn has(&self, field: &str) -> bool {
+        self.by_field.contains_key(field)
+    }
+
+    /// The tags that would carry on a span whose last word has the tag `last`.
+    pub fn successors(&self, last: usize) -> impl Iterator<Item = usize> {
+        let own = &self.by_field[self.tags[last].field.as_deref().unwrap_or_default()];
+        own.iter().copied().filter(move |next| self.tags[*next].carries_on(&self.tags[last]))
+    }
+
     /// The training target for a word, which may be the `first` of its span, the `last`, or both.
     pub fn target(&self, field: Option<&str>, first: bool, last: bool) -> Option<usize> {
         let fits = |tag: &Tag| tag.field.as_deref() == field && if first { tag.opens } else { tag.continues };
@@ -94,13 +102,13 @@ impl TagSet {
 }
 
 /// The likeliest tags among which every `I-` carries on a span of its own field (Viterbi).
-pub fn best_path(set: &TagSet, logits: &[(usize, Vec<f32>)]) -> Vec<usize> {
+pub fn best_path(set: &TagSet, logits: &[&[f32]]) -> Vec<usize> {
     let TagSet { tags, predecessors, .. } = set;
     // For each tag, the score of the best path that ends in it. A text starts outside any span.
     let mut totals: Vec<f32> =
         tags.iter().map(|tag| if tag.field.is_none() { 0.0 } else { f32::MIN }).collect();
     let mut backpointers = Vec::with_capacity(logits.len());
-    for (_, word_logits) in logits {
+    for word_logits in logits {
         let overall = best_of(&totals, 0..tags.len()).unwrap_or(0);
         let mut previous = vec![overall; tags.len()];
         for (at, tag) in tags.iter().enumerate() {
@@ -110,7 +118,7 @@ pub fn best_path(set: &TagSet, logits: &[(usize, Vec<f32>)]) -> Vec<usize> {
         }
         totals = previous
             .iter()
-            .zip(word_logits)
+            .zip(*word_logits)
             .map(|(from, logit)| totals[*from] - totals[overall] + logit)
             .collect();
         backpointers.push(previous);
@@ -154,7 +162,7 @@ mod tests {
         assert!(inside.carries_on(&bioes[2]));
         assert!(!inside.carries_on(&bioes[4]));
 
-        let logits = [(0, vec![8.0, -2.0, -2.0]), (3, vec![-1.0, -2.0, 8.0])];
+        let logits: [&[f32]; 2] = [&[8.0, -2.0, -2.0], &[-1.0, -2.0, 8.0]];
         assert_eq!(best_path(&parse("O B-a I-a", false), &logits), [0, 0]);
         assert_eq!(best_path(&parse("O B-a I-a", true), &logits), [0, 2]);
     }

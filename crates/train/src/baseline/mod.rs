@@ -7,6 +7,7 @@ mod tagger;
 use std::collections::{BTreeMap, BTreeSet};
 
 use rayon::prelude::*;
+use toolkit_runtime::columns::Kind;
 use toolkit_runtime::digest::Digest;
 use toolkit_runtime::prediction::Prediction;
 use toolkit_runtime::row::{Answer, Field, Row};
@@ -29,7 +30,7 @@ pub fn predict(train: &[Row], sets: &[&[Row]]) -> Vec<Vec<Prediction>> {
 }
 
 /// In an order that owes nothing to the file's.
-fn sample(rows: &[Row]) -> Vec<&Row> {
+fn sample(rows: &[Row]) -> Vec<Row> {
     let mut rows: Vec<&Row> = rows.iter().collect();
     rows.par_sort_by_cached_key(|row| Digest::of(&row.text));
     let mut bytes = 0;
@@ -37,7 +38,7 @@ fn sample(rows: &[Row]) -> Vec<&Row> {
         bytes += row.text.len().min(ngrams::MOST_BYTES);
         bytes <= MOST_BYTES
     });
-    rows
+    rows.into_iter().cloned().collect()
 }
 
 struct Baseline {
@@ -49,23 +50,20 @@ struct Baseline {
 }
 
 impl Baseline {
-    fn fit(rows: &[&Row]) -> Self {
-        let schema = match rows.first().map(|row| &row.answer) {
-            Some(Answer::Fields(_)) => Schema::Fields { fields: Vec::new() },
-            Some(Answer::Labels(_)) => Schema::Labels { labels: Vec::new() },
-            _ => Schema::Label { labels: Vec::new() },
-        };
-        let extracts = matches!(schema, Schema::Fields { .. });
+    fn fit(rows: &[Row]) -> Self {
+        let schema = Schema::learn(rows);
+        let extracts = schema.kind() != Kind::Classify;
         let mut members: BTreeMap<(&str, &str), BTreeSet<usize>> = BTreeMap::new();
         for (number, row) in rows.iter().enumerate() {
-            for class in row.answer.items_outside(&row.text) {
+            let chosen = row.answer.items().into_iter().filter(|(name, _)| schema.is_chosen(name));
+            for class in row.answer.items_outside(&row.text).into_iter().chain(chosen) {
                 members.entry(class).or_default().insert(number);
             }
         }
         let mut members: Vec<_> = members.into_iter().collect();
         if extracts {
-            members.sort_by_key(|(_, rows)| std::cmp::Reverse(rows.len()));
-            members.truncate(MOST_VALUES);
+            members.sort_by_key(|((_, value), rows)| (!value.is_empty(), std::cmp::Reverse(rows.len())));
+            members.truncate(schema.labels().len() + MOST_VALUES);
         }
         let (classes, members): (Vec<_>, Vec<_>) = members.into_iter().unzip();
         let classifier = (!classes.is_empty()).then(|| {
@@ -74,23 +72,34 @@ impl Baseline {
             (tf_idf, Svm::fit(&vectors, &members))
         });
         let classes = classes.into_iter().map(|(name, value)| (name.into(), value.into())).collect();
-        Self { schema, classes, classifier, tagger: extracts.then(|| Tagger::fit(rows)) }
+        let tagger = extracts.then(|| Tagger::fit(rows, &schema));
+        Self { schema, classes, classifier, tagger }
     }
 
     fn answer(&self, text: &str) -> Answer {
         let margins = self.classifier.as_ref().map(|(tf_idf, svm)| svm.margins(&tf_idf.vector(text)));
-        let scored = self.classes.iter().zip(margins.unwrap_or_default());
-        if let Schema::Label { .. } = self.schema {
-            let best = scored.max_by(|(_, a), (_, b)| a.total_cmp(b));
-            return Answer::Label(best.map(|((label, _), _)| label.clone()).unwrap_or_default());
-        }
-        let given = scored.filter(|(_, margin)| *margin > 0.0).map(|(class, _)| class.clone());
-        let Some(tagger) = &self.tagger else {
-            return Answer::Labels(given.map(|(label, _)| label).collect());
+        let scored: Vec<_> = self.classes.iter().zip(margins.unwrap_or_default()).collect();
+        let labels = scored.iter().filter(|((_, value), _)| value.is_empty());
+        let best =
+            labels.clone().max_by(|(_, a), (_, b)| a.total_cmp(b)).map(|((label, _), _)| label.clone());
+        let fields = || {
+            let spans = self.tagger.iter().flat_map(|tagger| tagger.spans(text));
+            let given = scored.iter().filter(|((_, value), margin)| !value.is_empty() && *margin > 0.0);
+            let given = given.map(|((name, value), _)| Field {
+                name: name.clone(),
+                values: vec![value.clone()],
+                ..Field::default()
+            });
+            Field::of_spans(text, spans.collect()).into_iter().chain(given).collect()
         };
-        let mut fields = Field::of_spans(text, tagger.spans(text));
-        fields.extend(given.map(|(name, value)| Field { name, values: vec![value], ..Field::default() }));
-        Answer::Fields(fields)
+        match self.schema {
+            Schema::Label { .. } => Answer::Label(best.unwrap_or_default()),
+            Schema::Labels { .. } => Answer::Labels(
+                labels.filter(|(_, margin)| *margin > 0.0).map(|((label, _), _)| label.clone()).collect(),
+            ),
+            Schema::Fields { .. } => Answer::Fields(fields()),
+            Schema::Record { .. } => Answer::Record { label: best, fields: fields() },
+        }
     }
 }
 

@@ -6,6 +6,7 @@ use std::ops::Range;
 use rand::prelude::*;
 use rand::rngs::ChaCha8Rng;
 use toolkit_runtime::row::Row;
+use toolkit_runtime::schema::Schema;
 use toolkit_runtime::text::offsets::value_offsets;
 use toolkit_runtime::text::words::{hash, words};
 
@@ -91,15 +92,15 @@ impl Word {
 }
 
 impl Tagger {
-    pub fn fit(rows: &[&Row]) -> Self {
+    pub fn fit(rows: &[Row], schema: &Schema) -> Self {
         let mut tagger = Self::default();
         let mut numbers = HashMap::new();
         let mut tagged: Vec<(Vec<Word>, Vec<usize>)> = Vec::new();
         for row in rows {
             let words = featured_words(&row.text);
             let mut tags = vec![OUTSIDE; words.len()];
-            for span in value_offsets(&row.text, &row.answer) {
-                let field = *numbers.entry(span.field).or_insert_with(|| {
+            for span in value_offsets(&row.text, &schema.copied(&row.answer)) {
+                let field = *numbers.entry(span.field.to_owned()).or_insert_with(|| {
                     tagger.fields.push(span.field.into());
                     tagger.fields.len() - 1
                 });

@@ -54,15 +54,22 @@ fn batch(output: &Output, shared: usize) -> Vec<Example> {
     let example = |ids: &[u32]| {
         let positions = if output.reads == Reads::Pooled { 0..1 } else { 2..ids.len() };
         let target = |position: usize| Target {
-            position,
+            position: Some(position),
             classes: vec![((position + ids.len()) as u32 % 4, 1.0)],
-            about: None,
+            ..Target::default()
         };
-        Example {
-            ids: ids.to_vec(),
-            shared: if output.generates() { shared } else { 0 },
-            targets: positions.map(target).collect(),
+        let mut targets: Vec<Target> = positions.map(target).collect();
+        // A record's last word has a second level of tags, and its text a label.
+        if output.reads == Reads::EachToken {
+            let further = |position, class, among| Target {
+                position,
+                classes: vec![(class, 2.0)],
+                among: Some(among),
+                about: None,
+            };
+            targets.extend([further(Some(ids.len() - 1), 0, 0..2), further(None, 2, 1..4)]);
         }
+        Example { ids: ids.to_vec(), shared: if output.generates() { shared } else { 0 }, targets }
     };
     vec![example(&[1, 2, 3]), example(&[1, 2, 6, 7, 8, 9, 3]), example(&[9, 8, 7, 6, 3, 5])]
 }

@@ -76,8 +76,8 @@ impl CpuLearner {
         pass.dropout = self.masks.as_ref().zip(micro_batch.dropout.as_ref());
         let logits = forward::logits(&pass, &mut Cache::new())?;
         Some(match micro_batch.targets {
-            Targets::Softmax { classes, smoothing } => {
-                CrossEntropy { targets: classes, smoothing }.apply([logits])
+            Targets::Softmax { classes, among, smoothing } => {
+                CrossEntropy { targets: classes, among, smoothing }.apply([logits])
             }
             Targets::Sigmoid { present, absent } => {
                 let present = upload(present, &logits.device());

@@ -18,7 +18,7 @@ use crate::cpu::ops::linear::Linear;
 use crate::cpu::ops::{Operation, download, indices, on_host, upload, view};
 use crate::model::dropout::{Dropout, Site};
 use crate::model::forward::{Network, Operations};
-use crate::model::layout::Layout;
+use crate::model::layout::{Layout, Readout};
 
 pub type Tensors = BTreeMap<ParamId, Tensor<2>>;
 type Observer<'a> = dyn Fn(ParamId, &Tensor<2>) + 'a;
@@ -223,5 +223,15 @@ impl Operations for Pass<'_> {
             means[(sequence, row)] = weight;
         }
         self.model.upload(means).matmul(hidden)
+    }
+
+    fn read_out(&self, hidden: Tensor<2>) -> Tensor<2> {
+        let tokens = self.layout.wanted.rows.len();
+        let rows = self.layout.readout.iter().map(|readout| match readout {
+            Readout::Token(row) => *row,
+            Readout::Mean(sequence) => tokens + sequence,
+        });
+        let with_means = self.concatenate(hidden.clone(), self.mean_pool(hidden));
+        with_means.select(0, indices(rows, &self.model.device))
     }
 }

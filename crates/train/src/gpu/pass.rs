@@ -338,4 +338,8 @@ impl Operations for Pass<'_> {
     fn mean_pool(&self, hidden: Tensor) -> Tensor {
         self.mixed(self.layout.wanted.groups.len(), vec![(hidden, Mixture::Means)])
     }
+
+    fn read_out(&self, hidden: Tensor) -> Tensor {
+        self.mixed(self.layout.readout.len(), vec![(hidden, Mixture::Readout)])
+    }
 }

@@ -13,7 +13,7 @@ use crate::gpu::kernels::mix::{self, Term};
 use crate::gpu::kernels::{attention, loss};
 use crate::gpu::transformer::Transformer;
 use crate::model::dropout::{Dropout, Site};
-use crate::model::layout::Layout;
+use crate::model::layout::{Layout, Readout};
 use crate::objective::Targets;
 
 /// A sparse matrix, as `kernels::mix` takes it.
@@ -27,6 +27,7 @@ pub enum Mixture {
     Opening,
     Wanted,
     Means,
+    Readout,
 }
 
 /// Layers of the same kind share their tables.
@@ -49,6 +50,8 @@ pub enum Table {
     Angles(u64),
     Masks(Site),
     Classes,
+    /// Each row's first class, and the one after its last.
+    Among,
     Present,
     Absent,
 }
@@ -83,6 +86,7 @@ impl Tables {
         builder.look_ups();
         builder.twins(&model.opened);
         builder.pooling();
+        builder.readout();
         for layer in 0..arch.layers.len() {
             builder.attention(layer);
             builder.angles(layer);
@@ -116,7 +120,8 @@ impl Tables {
     pub fn targets(&self, targets: &Targets) -> loss::Targets {
         match targets {
             Targets::Softmax { smoothing, .. } => {
-                loss::Targets::Softmax { classes: self.get(Table::Classes), smoothing: *smoothing }
+                let classes = self.get(Table::Classes);
+                loss::Targets::Softmax { classes, among: self.get(Table::Among), smoothing: *smoothing }
             }
             Targets::Sigmoid { .. } => {
                 loss::Targets::Sigmoid { present: self.get(Table::Present), absent: self.get(Table::Absent) }
@@ -183,6 +188,29 @@ impl Builder<'_> {
         }
     }
 
+    fn readout(&mut self) {
+        let Layout { wanted, readout, .. } = self.layout;
+        if readout.is_empty() {
+            return;
+        }
+        let means: Vec<(usize, usize, f32)> = wanted.means().collect();
+        let by_sequence: Vec<_> = means.chunk_by(|a, b| a.0 == b.0).collect();
+        let mut terms = Vec::new();
+        for (output, readout) in readout.iter().enumerate() {
+            match *readout {
+                Readout::Token(row) => terms.push(Term::copy(output, row)),
+                Readout::Mean(sequence) => {
+                    terms.extend(by_sequence[sequence].iter().map(|&(_, source, weight)| Term {
+                        output,
+                        source,
+                        weight,
+                    }));
+                }
+            }
+        }
+        self.mixture(Mixture::Readout, [readout.len(), wanted.rows.len()], terms);
+    }
+
     fn attention(&mut self, layer: usize) {
         let kind = LayerKind::of(self.arch, layer);
         if self.tables.contains_key(&Table::Slots(kind)) {
@@ -221,7 +249,9 @@ impl Builder<'_> {
 
     fn targets(&mut self, targets: &Targets) {
         match targets {
-            Targets::Softmax { classes, .. } => {
+            Targets::Softmax { classes, among, .. } => {
+                self.tables
+                    .insert(Table::Among, among.iter().flat_map(|range| [range.start, range.end]).collect());
                 let terms = classes.iter().enumerate().flat_map(|(output, classes)| {
                     classes.iter().map(move |&(class, weight)| Term {
                         output,

@@ -81,12 +81,15 @@ pub trait Operations {
 
     /// One row for each sequence: the mean of its tokens' rows.
     fn mean_pool(&self, hidden: Self::Tensor) -> Self::Tensor;
+
+    /// One row for each entry of the layout's `readout`.
+    fn read_out(&self, hidden: Self::Tensor) -> Self::Tensor;
 }
 
 /// Each layer's queries, keys and values of every token so far. A pass adds its own.
 pub type Cache<T> = Vec<T>;
 
-/// One row for each wanted token, or with a pooled output for each sequence. `None` if no token is wanted.
+/// One row for each wanted token, each sequence of a pooled output, or each entry of the readout. `None` if no token is wanted.
 pub fn logits<O: Operations>(ops: &O, cache: &mut Cache<O::Tensor>) -> Option<O::Tensor> {
     let features = features(ops, cache)?;
     Some(ops.project(features, ops.architecture().head()))
@@ -117,7 +120,7 @@ pub fn features<O: Operations>(ops: &O, cache: &mut Cache<O::Tensor>) -> Option<
             ops.activate(projected, Activate { function: arch.family.dense_activation, gated: false });
         hidden = norm_if_any(ops, active, Module::DenseNorm.param());
     }
-    Some(hidden)
+    Some(if ops.layout().readout.is_empty() { hidden } else { ops.read_out(hidden) })
 }
 
 pub fn embed<O: Operations>(ops: &O) -> O::Tensor {

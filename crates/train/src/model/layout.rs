@@ -37,6 +37,16 @@ pub struct Layout {
     pub all: Arc<Queries>,
     /// The last layer computes only these.
     pub wanted: Arc<Queries>,
+    /// What each row of the logits is read from. Empty where each wanted token has one, in order.
+    pub readout: Vec<Readout>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Readout {
+    /// By its place among the wanted tokens.
+    Token(usize),
+    /// The mean of a sequence's wanted tokens.
+    Mean(usize),
 }
 
 impl Layout {
@@ -50,6 +60,7 @@ impl Layout {
             positions: positions.collect(),
             all: queries(|sequence| (0..sequence.ids.len()).collect()),
             wanted: queries(|sequence| sequence.wanted.clone()),
+            readout: Vec::new(),
         }
     }
 

@@ -1,6 +1,8 @@
 //! Softmax cross-entropy against weighted classes, which covers plain targets, class weights, label smoothing
 //! and a teacher's probabilities.
 
+use std::ops::Range;
+
 use toolkit_runtime::kernels::vector::{by_rows, softmax, sum};
 use toolkit_runtime::kernels::{Matrix, View, row};
 
@@ -11,11 +13,17 @@ use crate::cpu::ops::Operation;
 pub struct CrossEntropy {
     /// Each row's classes and their weights.
     pub targets: Vec<Vec<(u32, f32)>>,
-    /// The share of a row's weight that is spread over all classes.
+    /// The classes that each row's softmax is taken over.
+    pub among: Vec<Range<u32>>,
+    /// The share of a row's weight that is spread over all of those.
     pub smoothing: f32,
 }
 
 impl CrossEntropy {
+    fn among(&self, index: usize) -> Range<usize> {
+        self.among[index].start as usize..self.among[index].end as usize
+    }
+
     fn of_row(&self, index: usize) -> (&[(u32, f32)], f32) {
         let classes = &self.targets[index];
         (classes, classes.iter().map(|(_, weight)| weight).sum())
@@ -32,6 +40,7 @@ impl Operation for CrossEntropy {
                 let logits = row(&inputs[0], index);
                 let (classes, weight) = self.of_row(index);
                 let named: f32 = classes.iter().map(|(class, weight)| weight * logits[*class as usize]).sum();
+                let logits = &logits[self.among(index)];
                 let spread = weight * sum(logits) / logits.len() as f32;
                 loss[0] = weight * softmax(&mut logits.to_vec())
                     - (1.0 - self.smoothing) * named
@@ -50,10 +59,14 @@ impl Operation for CrossEntropy {
             #[inline(always)]
             |index, output| {
                 let (classes, weight) = self.of_row(index);
-                output.copy_from_slice(row(&inputs[0], index));
-                softmax(output);
-                for output in output.iter_mut() {
-                    *output = scale * weight * (*output - self.smoothing / width as f32);
+                let among = self.among(index);
+                output[..among.start].fill(0.0);
+                output[among.end..].fill(0.0);
+                let own = &mut output[among.clone()];
+                own.copy_from_slice(&row(&inputs[0], index)[among.clone()]);
+                softmax(own);
+                for output in own {
+                    *output = scale * weight * (*output - self.smoothing / among.len() as f32);
                 }
                 for (class, weight) in classes {
                     output[*class as usize] -= scale * weight * (1.0 - self.smoothing);

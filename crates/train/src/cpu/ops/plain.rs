@@ -52,14 +52,17 @@ impl Plain for Activate {
 
 impl Plain for CrossEntropy {
     fn plain(&self, inputs: &[Tensor<2>]) -> Tensor<2> {
-        let mut weights = Matrix::zeros(inputs[0].dims());
-        for (mut row, classes) in weights.rows_mut().into_iter().zip(&self.targets) {
+        let mut rows = Vec::new();
+        for (row, (classes, among)) in self.targets.iter().zip(&self.among).enumerate() {
+            let mut weights = Matrix::zeros((1, among.len()));
             for (class, weight) in classes {
-                row[*class as usize] += weight * (1.0 - self.smoothing);
-                row += weight * self.smoothing / inputs[0].dims()[1] as f32;
+                weights[(0, (class - among.start) as usize)] += weight * (1.0 - self.smoothing);
+                weights += weight * self.smoothing / among.len() as f32;
             }
+            let logits = inputs[0].clone().narrow(0, row, 1).narrow(1, among.start as usize, among.len());
+            rows.push(log_softmax(logits, 1) * upload(weights, &inputs[0].device()));
         }
-        (log_softmax(inputs[0].clone(), 1) * upload(weights, &inputs[0].device())).sum().neg().reshape([1, 1])
+        Tensor::cat(rows, 1).sum().neg().reshape([1, 1])
     }
 }
 

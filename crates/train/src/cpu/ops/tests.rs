@@ -77,7 +77,7 @@ fn activations() {
 fn cross_entropy() {
     for smoothing in [0.0, 0.1] {
         let targets = || vec![vec![(3, 1.0)], vec![(0, 0.5), (20, 0.2), (7, 2.0)], vec![(1, 1.0)]];
-        check(|| CrossEntropy { targets: targets(), smoothing }, [[3, 21]]);
+        check(|| CrossEntropy { targets: targets(), among: vec![2..9, 0..21, 0..2], smoothing }, [[3, 21]]);
     }
 }
 

@@ -5,8 +5,8 @@ use cubecl::prelude::*;
 use crate::gpu::buffer::{Buffer, Queue, cubes};
 
 pub enum Targets {
-    /// `classes` is a table as `mix` reads them, whose sources are classes.
-    Softmax { classes: Buffer, smoothing: f32 },
+    /// `classes` is a table as `mix` reads them, whose sources are classes. `among` has the two ends of each row's softmax.
+    Softmax { classes: Buffer, among: Buffer, smoothing: f32 },
     /// The weights of the logarithms of each class's probability, and of its complement.
     Sigmoid { present: Buffer, absent: Buffer },
 }
@@ -22,12 +22,13 @@ pub fn losses(queue: &Queue, logits: &Buffer, targets: &Targets, weight: f32, lo
     let by_row = queue.empty([logits.rows, 1]);
     let of_logits = queue.empty(logits.shape());
     match targets {
-        Targets::Softmax { classes, smoothing } => softmax_loss_kernel::launch(
+        Targets::Softmax { classes, among, smoothing } => softmax_loss_kernel::launch(
             &queue.client,
             cubes(logits.rows),
             queue.plane(),
             logits.arg(),
             classes.arg(),
+            among.arg(),
             loss_scale.arg(),
             by_row.arg(),
             of_logits.arg(),
@@ -58,6 +59,7 @@ pub fn losses(queue: &Queue, logits: &Buffer, targets: &Targets, weight: f32, lo
 fn softmax_loss_kernel(
     logits: &[f32],
     table: &[u32],
+    among: &[u32],
     loss_scale: &[f32],
     losses: &mut [f32],
     of_logits: &mut [f32],
@@ -71,16 +73,19 @@ fn softmax_loss_kernel(
         terminate!();
     }
     let start = row * width;
-    let mut largest = logits[start];
+    let low = among[2 * row] as usize;
+    let high = among[2 * row + 1] as usize;
+    let count = (high - low) as f32;
+    let mut largest = logits[start + low];
     let mut sum = 0.0f32;
-    for class in range_stepped(UNIT_POS as usize, width, CUBE_DIM as usize) {
+    for class in range_stepped(low + UNIT_POS as usize, high, CUBE_DIM as usize) {
         largest = f32::max(largest, logits[start + class]);
         sum += logits[start + class];
     }
     largest = plane_max(largest);
-    let mean = plane_sum(sum) / width as f32;
+    let mean = plane_sum(sum) / count;
     let mut total = 0.0f32;
-    for class in range_stepped(UNIT_POS as usize, width, CUBE_DIM as usize) {
+    for class in range_stepped(low + UNIT_POS as usize, high, CUBE_DIM as usize) {
         total += f32::exp(logits[start + class] - largest);
     }
     total = plane_sum(total);
@@ -100,7 +105,10 @@ fn softmax_loss_kernel(
 
     let factor = weight * loss_scale[0];
     for class in range_stepped(UNIT_POS as usize, width, CUBE_DIM as usize) {
-        let mut value = mass * (f32::exp(logits[start + class] - largest) / total - smoothing / width as f32);
+        let mut value = 0.0f32;
+        if class >= low && class < high {
+            value = mass * (f32::exp(logits[start + class] - largest) / total - smoothing / count);
+        }
         for at in range_stepped(first, end, 2usize) {
             if table[at] as usize == class {
                 value -= (1.0 - smoothing) * f32::reinterpret(table[at + 1]);

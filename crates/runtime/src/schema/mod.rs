@@ -1,12 +1,17 @@
 //! The answers that a task admits, learned from its training rows, and how an answer is spelled.
 
+mod field_rule;
+
 use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
-use crate::row::{Answer, Field, Row};
-use crate::text::offsets::{ValueSpan, ends_word, occurrences, starts_word, value_offsets};
+pub use self::field_rule::{FieldRule, Listed, Values};
+use crate::columns::Kind;
+use crate::row::{Answer, Field, Row, folded};
+use crate::text::offsets::{ValueSpan, value_offsets};
+use crate::typed::FieldType;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(tag = "answer", rename_all = "lowercase")]
@@ -14,33 +19,7 @@ pub enum Schema {
     Label { labels: Vec<String> },
     Labels { labels: Vec<String> },
     Fields { fields: Vec<FieldRule> },
-}
-
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct FieldRule {
-    pub name: String,
-    pub values: Values,
-    pub list: Listed,
-}
-
-/// The narrowest of these that every training value of the field fits.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-#[serde(rename_all = "lowercase")]
-pub enum Values {
-    /// A stretch of the text that starts and ends at the edge of a word.
-    Words,
-    /// Any stretch of the text.
-    Characters,
-    Free,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "lowercase")]
-pub enum Listed {
-    Never,
-    /// A list where there are several values, a string where there is one.
-    Several,
-    Always,
+    Record { labels: Vec<String>, fields: Vec<FieldRule> },
 }
 
 /// A stretch of an answer that is tokenized on its own.
@@ -55,43 +34,103 @@ pub enum Phrase {
 
 impl Schema {
     pub fn learn(rows: &[Row]) -> Self {
+        Self::learn_typed(rows, &BTreeMap::new())
+    }
+
+    /// A field that `types` names is copied or chosen as its type says, whatever its values show.
+    pub fn learn_typed(rows: &[Row], types: &BTreeMap<String, FieldType>) -> Self {
+        let labels = || distinct_labels(rows);
+        let fields = || FieldRule::learn_all(rows, types);
         match rows.first().map(|row| &row.answer) {
-            Some(Answer::Label(_)) | None => Self::Label { labels: distinct_labels(rows) },
-            Some(Answer::Labels(_)) => Self::Labels { labels: distinct_labels(rows) },
-            Some(Answer::Fields(_)) => Self::Fields { fields: field_rules(rows) },
+            Some(Answer::Label(_)) | None => Self::Label { labels: labels() },
+            Some(Answer::Labels(_)) => Self::Labels { labels: labels() },
+            Some(Answer::Fields(_)) => Self::Fields { fields: fields() },
+            Some(Answer::Record { .. }) => Self::Record { labels: labels(), fields: fields() },
         }
     }
 
-    /// Adds the labels or fields that only `earlier` has, if its answers take the same form.
+    /// Adds the labels, fields and choices that only `earlier` has, if its answers take the same form.
     pub fn include(&mut self, earlier: &Self) {
-        match (self, earlier) {
-            (Self::Label { labels }, Self::Label { labels: more })
-            | (Self::Labels { labels }, Self::Labels { labels: more }) => {
-                labels.extend_from_slice(more);
-                labels.sort();
-                labels.dedup();
+        if std::mem::discriminant(self) != std::mem::discriminant(earlier) {
+            return;
+        }
+        if let Self::Label { labels } | Self::Labels { labels } | Self::Record { labels, .. } = self {
+            labels.extend_from_slice(earlier.labels());
+            labels.sort();
+            labels.dedup();
+        }
+        if let Self::Fields { fields } | Self::Record { fields, .. } = self {
+            for rule in fields.iter_mut().filter(|rule| rule.is_chosen()) {
+                rule.choices.extend(earlier.rule(&rule.name).into_iter().flat_map(|old| old.choices.clone()));
+                rule.choices.sort_by_cached_key(|choice| folded(choice));
+                rule.choices.dedup_by_key(|choice| folded(choice));
             }
-            (Self::Fields { fields }, Self::Fields { fields: more }) => {
-                fields.extend_from_slice(more);
-                fields.sort_by(|a, b| a.name.cmp(&b.name));
-                fields.dedup_by(|a, b| a.name == b.name);
-            }
-            _ => {}
+            fields.extend_from_slice(earlier.rules());
+            fields.sort_by(|a, b| a.name.cmp(&b.name));
+            fields.dedup_by(|a, b| a.name == b.name);
         }
     }
 
-    pub fn names(&self) -> Vec<&str> {
+    pub fn kind(&self) -> Kind {
         match self {
-            Self::Label { labels } | Self::Labels { labels } => labels.iter().map(String::as_str).collect(),
-            Self::Fields { fields } => fields.iter().map(|rule| rule.name.as_str()).collect(),
+            Self::Label { .. } | Self::Labels { .. } => Kind::Classify,
+            Self::Fields { .. } => Kind::Extract,
+            Self::Record { .. } => Kind::Joint,
         }
+    }
+
+    pub fn labels(&self) -> &[String] {
+        match self {
+            Self::Label { labels } | Self::Labels { labels } | Self::Record { labels, .. } => labels,
+            Self::Fields { .. } => &[],
+        }
+    }
+
+    pub fn rules(&self) -> &[FieldRule] {
+        match self {
+            Self::Fields { fields } | Self::Record { fields, .. } => fields,
+            Self::Label { .. } | Self::Labels { .. } => &[],
+        }
+    }
+
+    /// The labels, and then the fields.
+    pub fn names(&self) -> Vec<&str> {
+        let fields = self.rules().iter().map(|rule| &rule.name);
+        self.labels().iter().chain(fields).map(String::as_str).collect()
     }
 
     pub fn rule(&self, name: &str) -> Option<&FieldRule> {
-        let Self::Fields { fields } = self else { return None };
+        let fields = self.rules();
         // They are in order, unless a manifest has been written by another hand.
         let sorted = fields.binary_search_by_key(&name, |rule| &rule.name).ok().map(|at| &fields[at]);
         sorted.or_else(|| fields.iter().find(|rule| rule.name == name))
+    }
+
+    pub fn is_chosen(&self, field: &str) -> bool {
+        self.rule(field).is_some_and(FieldRule::is_chosen)
+    }
+
+    /// The part of an answer that is copied from the text: its fields, but for those chosen from a list.
+    pub fn copied(&self, answer: &Answer) -> Answer {
+        let fields = answer.fields().unwrap_or_default().iter();
+        Answer::Fields(fields.filter(|field| !self.is_chosen(&field.name)).cloned().collect())
+    }
+
+    /// Gives each chosen value the spelling of its list, where the two differ only in case or spacing.
+    pub fn respell_choices(&self, rows: &mut [Row]) {
+        let mut spellings = BTreeMap::new();
+        for rule in self.rules() {
+            spellings.extend(rule.choices.iter().map(|choice| ((rule.name.clone(), folded(choice)), choice)));
+        }
+        let fields = rows.iter_mut().filter_map(|row| row.answer.fields_mut()).flatten();
+        for field in fields.filter(|field| self.is_chosen(&field.name)) {
+            field.starts.clear();
+            for value in &mut field.values {
+                if let Some(choice) = spellings.get(&(field.name.clone(), folded(value))) {
+                    value.clone_from(choice);
+                }
+            }
+        }
     }
 
     pub fn is_list(&self, field: &Field) -> bool {
@@ -104,7 +143,7 @@ impl Schema {
         match self {
             Self::Label { labels } => labels.clone(),
             Self::Labels { .. } => names.map(quoted).collect(),
-            Self::Fields { .. } => {
+            Self::Fields { .. } | Self::Record { .. } => {
                 names.map(key).chain(["\",", "\"}", "\"],", "\"]}"].map(String::from)).collect()
             }
         }
@@ -115,13 +154,17 @@ impl Schema {
         match answer {
             Answer::Label(label) => vec![fixed(label)],
             Answer::Labels(labels) => spell_labels(labels),
-            Answer::Fields(fields) if fields.is_empty() => vec![fixed("{"), fixed("}")],
-            Answer::Fields(fields) => self.spell_fields(text, fields.clone(), &value_offsets(text, answer)),
+            Answer::Fields(fields) | Answer::Record { fields, .. } => {
+                self.spell_fields(text, fields.clone(), &value_offsets(text, answer))
+            }
         }
     }
 
     /// Fields and values come in the order of the text, which a small model copies best.
     fn spell_fields(&self, text: &str, mut fields: Vec<Field>, spans: &[ValueSpan]) -> Vec<Phrase> {
+        if fields.is_empty() {
+            return vec![fixed("{"), fixed("}")];
+        }
         // A value that does not stand in the text comes last.
         let start = |name: &str, value: &str| {
             let span = spans.iter().find(|span| span.field == name && span.value == value);
@@ -168,6 +211,7 @@ impl Schema {
                 Some(Answer::Labels(given.into_iter().collect()))
             }
             Self::Fields { .. } => self.parse_fields(output).map(Answer::Fields),
+            Self::Record { .. } => None,
         }
     }
 
@@ -207,66 +251,9 @@ fn spell_labels(labels: &[String]) -> Vec<Phrase> {
 }
 
 fn distinct_labels(rows: &[Row]) -> Vec<String> {
-    let names: BTreeSet<&str> =
-        rows.iter().flat_map(|row| row.answer.items()).map(|(name, _)| name).collect();
+    let items = rows.iter().flat_map(|row| row.answer.items());
+    let names: BTreeSet<&str> = items.filter(|(_, value)| value.is_empty()).map(|(name, _)| name).collect();
     names.into_iter().map(str::to_owned).collect()
-}
-
-/// How the training rows use one field.
-struct FieldUsage {
-    values: Values,
-    ever_several: bool,
-    always_a_list: bool,
-}
-
-impl FieldUsage {
-    const UNSEEN: Self = Self { values: Values::Words, ever_several: false, always_a_list: true };
-
-    fn add(&mut self, text: &str, field: &Field) {
-        for (at, value) in field.values.iter().enumerate() {
-            let is_whole = |start: &usize| starts_word(text, *start) && ends_word(text, start + value.len());
-            // Searching the text for each of its values is slow, and needed only where that could change the rule.
-            let is_settled = match field.starts.get(at) {
-                Some(start) => is_whole(start) || self.values >= Values::Characters,
-                None => self.values == Values::Free,
-            };
-            if !is_settled {
-                self.values = self.values.max(narrowest_fit(text, value));
-            }
-        }
-        self.ever_several |= field.values.len() > 1;
-        self.always_a_list &= field.list;
-    }
-
-    fn rule(&self, name: &str) -> FieldRule {
-        let list = if self.always_a_list {
-            Listed::Always
-        } else if self.ever_several {
-            Listed::Several
-        } else {
-            Listed::Never
-        };
-        FieldRule { name: name.into(), values: self.values, list }
-    }
-}
-
-fn narrowest_fit(text: &str, value: &str) -> Values {
-    match occurrences(text, value).first() {
-        Some(range) if starts_word(text, range.start) && ends_word(text, range.end) => Values::Words,
-        Some(_) => Values::Characters,
-        None => Values::Free,
-    }
-}
-
-fn field_rules(rows: &[Row]) -> Vec<FieldRule> {
-    let mut usages: BTreeMap<&str, FieldUsage> = BTreeMap::new();
-    for row in rows {
-        let Answer::Fields(fields) = &row.answer else { continue };
-        for field in fields {
-            usages.entry(&field.name).or_insert(FieldUsage::UNSEEN).add(&row.text, field);
-        }
-    }
-    usages.iter().map(|(name, usage)| usage.rule(name)).collect()
 }
 
 pub fn quoted(text: &str) -> String {

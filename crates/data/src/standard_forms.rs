@@ -1,0 +1,134 @@
+//! Rows may give a typed value in standard form, such as 2026-03-05 for "5 March 2026". A model learns to mark the text,
+//! so that is looked for, and takes the value's place.
+
+use std::ops::Range;
+
+use jiff::civil::{Date, DateTime, Time};
+use toolkit_runtime::row::Field;
+use toolkit_runtime::text::offsets::{ends_word, occurrences, starts_word};
+use toolkit_runtime::typed::date::{self, Written};
+use toolkit_runtime::typed::locale::Locale;
+use toolkit_runtime::typed::{FieldType, LONGEST, NamedType, Types, number};
+
+/// Of one date or number.
+const MOST_WORDS: usize = 10;
+
+/// Fails, with the reason, for a value that its field's type does not allow.
+pub fn align(types: &Types, text: &str, fields: &mut [Field]) -> Result<(), String> {
+    let locale = &types.locale;
+    for field in fields.iter_mut().filter(|field| field.starts.is_empty()) {
+        match types.fields.get(&field.name) {
+            None | Some(FieldType::Named(NamedType::Text | NamedType::Choice)) => {}
+            Some(FieldType::Named(NamedType::Date)) => {
+                let read = |stretch: &str| {
+                    Written::parse(stretch, locale).ok().filter(|_| date::is_bare(stretch, locale))
+                };
+                let written = stretches(text, read);
+                locate(text, field, |value| {
+                    let wanted = standard_date(value).or_else(|| local(text, value, date::read, locale));
+                    let meant =
+                        written.iter().filter(|(_, own)| wanted.is_some_and(|date| own.may_mean(date)));
+                    meant.map(|(range, _)| range.clone()).collect()
+                });
+            }
+            Some(FieldType::Named(NamedType::Integer | NamedType::Number)) => {
+                let written = stretches(text, |stretch| number::bare(stretch, locale).ok());
+                locate(text, field, |value| {
+                    let places = |wanted: Option<f64>| -> Vec<Range<usize>> {
+                        let meant = written.iter().filter(|(_, own)| Some(*own) == wanted);
+                        meant.map(|(range, _)| range.clone()).collect()
+                    };
+                    let standard = places(value.trim().parse().ok());
+                    if standard.is_empty() {
+                        places(local(text, value, number::read, locale))
+                    } else {
+                        standard
+                    }
+                });
+            }
+            Some(closed) => {
+                for value in &mut field.values {
+                    let read = closed.read(value, locale);
+                    let read =
+                        read.map_err(|reason| format!("`{}` is {value:?}, and {reason}", field.name))?;
+                    *value = read.as_str().map_or(read.to_string(), str::to_owned);
+                }
+            }
+        }
+    }
+    Ok(())
+}
+
+/// A spreadsheet or a database adds midnight to a date.
+fn standard_date(value: &str) -> Option<Date> {
+    let parsed: DateTime = value.trim().trim_end_matches('Z').parse().ok()?;
+    (parsed.time() == Time::midnight()).then_some(parsed.date())
+}
+
+/// A value as the locale writes it. `None` if it stands in the text, and so needs no search.
+fn local<T>(
+    text: &str,
+    value: &str,
+    read: fn(&str, &Locale) -> Result<T, String>,
+    locale: &Locale,
+) -> Option<T> {
+    read(value, locale).ok().filter(|_| occurrences(text, value).is_empty())
+}
+
+/// Gives each value the text of the first of its `places`, and its offset too if no value has several. A value that has
+/// no place stays as it is.
+fn locate(text: &str, field: &mut Field, places: impl Fn(&str) -> Vec<Range<usize>>) {
+    let mut starts = Vec::new();
+    for value in &mut field.values {
+        let places = places(value);
+        if let Some(first) = places.first() {
+            *value = text[first.clone()].to_owned();
+        }
+        if let [only] = places.as_slice() {
+            starts.push(only.start);
+        }
+    }
+    if starts.len() == field.values.len()
+        && !starts.iter().enumerate().any(|(at, start)| starts[..at].contains(start))
+    {
+        field.starts = starts;
+    }
+}
+
+/// The stretches of whole words that `read` accepts, but for those within a longer one and those that cut a figure.
+fn stretches<T>(text: &str, read: impl Fn(&str) -> Option<T>) -> Vec<(Range<usize>, T)> {
+    let edges = || text.char_indices().map(|(at, _)| at).chain([text.len()]);
+    let is_joined = |beyond: &mut dyn Iterator<Item = char>| {
+        beyond.next().is_some_and(|mark| ".,/:'’".contains(mark))
+            && beyond.next().is_some_and(char::is_numeric)
+    };
+    let starts_figure = |at: &usize| {
+        let is_signed = text[*at..].starts_with(['-', '−']) && text[..*at].ends_with(char::is_alphanumeric);
+        let is_inside =
+            text[*at..].starts_with(char::is_numeric) && is_joined(&mut text[..*at].chars().rev());
+        starts_word(text, *at) && !is_signed && !is_inside && !text[*at..].starts_with(['.', ','])
+    };
+    let ends_figure = |at: &usize| {
+        let is_inside = text[..*at].ends_with(char::is_numeric) && is_joined(&mut text[*at..].chars());
+        ends_word(text, *at) && text[..*at].ends_with(char::is_alphanumeric) && !is_inside
+    };
+    let ends: Vec<usize> = edges().filter(ends_figure).collect();
+    let mut found: Vec<(Range<usize>, T)> = Vec::new();
+    for start in edges().filter(starts_figure) {
+        let covered = found.last().map_or(0, |(range, _)| range.end);
+        let mut longest = None;
+        let mut misses = 0;
+        for end in ends[ends.partition_point(|end| *end <= start)..].iter().take(MOST_WORDS) {
+            match read(&text[start..*end]) {
+                Some(value) => longest = Some((start..*end, value)),
+                None => misses += 1,
+            }
+            // No date or number has so many words that are none by themselves.
+            if end - start > LONGEST || misses > MOST_WORDS / 2 {
+                break;
+            }
+        }
+        found.extend(longest.filter(|(range, _)| range.end > covered));
+    }
+    found
+}

@@ -1,0 +1,105 @@
+//! What `prepare` says of a recipe that would do better in another way.
+
+use toolkit_runtime::head::HeadKind;
+use toolkit_runtime::model::output::Reads;
+use toolkit_runtime::row::Row;
+use toolkit_runtime::schema::Schema;
+use toolkit_runtime::typed::Types;
+use toolkit_train::base::Base;
+
+use crate::phase::base::{BaseName, Located};
+use crate::pipeline::Context;
+use crate::recipe::{Recipe, SuitedBase, needs_no_writing};
+
+const SAMPLE_ROWS: usize = 2000;
+
+/// One of a task's models.
+pub struct PlannedModel {
+    name: String,
+    head: Option<HeadKind>,
+    base: BaseName,
+    /// A teacher's size and speed are not what is shipped.
+    teaches: bool,
+}
+
+impl PlannedModel {
+    pub fn all_of(recipe: &Recipe, task: &str) -> Vec<Self> {
+        let own = recipe.models.iter().filter(|(_, model)| model.task == task);
+        own.map(|(name, model)| Self {
+            name: name.clone(),
+            head: model.head,
+            base: BaseName::new(recipe, name),
+            teaches: recipe.models.values().any(|other| other.teacher.as_ref() == Some(name)),
+        })
+        .collect()
+    }
+
+    /// A base that cannot be read is for `train` to tell of.
+    fn generates(&self, context: &Context) -> bool {
+        if let Some(head) = self.head {
+            return head.reads() == Reads::NextToken;
+        }
+        match self.base.locate(context) {
+            Ok(Some(Located::Staged(bundle))) => bundle.manifest.head.generates(),
+            Ok(Some(Located::Checkpoint(location))) => Base::open(&location)
+                .is_ok_and(|base| base.architecture.family.decoder && base.architecture.output.generates()),
+            Ok(None) | Err(_) => false,
+        }
+    }
+}
+
+/// For a task that a head could answer in one pass, where some of its models generate.
+pub fn on_generating(
+    context: &Context,
+    models: &[PlannedModel],
+    rows: &[Row],
+    schema: &Schema,
+) -> Option<String> {
+    let sample: Vec<&Row> = rows.iter().step_by(rows.len().div_ceil(SAMPLE_ROWS).max(1)).collect();
+    let shipped: Vec<&PlannedModel> = models.iter().filter(|model| !model.teaches).collect();
+    if shipped.is_empty() || !HeadKind::Generate.answers(schema.kind()) || !needs_no_writing(&sample, schema)
+    {
+        return None;
+    }
+    let names: Vec<String> = shipped
+        .iter()
+        .filter(|model| model.generates(context))
+        .map(|model| format!("`{}`", model.name))
+        .collect();
+    (!names.is_empty()).then(|| {
+        format!(
+            "{} would generate answers that need no writing. A head on an encoder gives them in one pass, and is usually \
+             more accurate and quicker to train: set head = \"{}\" and base = \"{}\", and remove `layers`",
+            names.join(" and "),
+            HeadKind::one_pass(schema.kind()),
+            SuitedBase::encoder(sample.iter().map(|row| row.text.as_str())).id()
+        )
+    })
+}
+
+/// For each typed field that has them: the training values that have no standard form, as they would have none in use.
+pub fn on_unreadable_values(rows: &[Row], types: &Types) -> Vec<String> {
+    let mut warnings = Vec::new();
+    for field in types.fields.keys() {
+        let mut total = 0;
+        let mut unreadable = Vec::new();
+        for row in rows {
+            let own = row.answer.fields().unwrap_or_default().iter().filter(|own| own.name == *field);
+            for value in own.flat_map(|own| &own.values).filter(|value| row.text.contains(*value)) {
+                total += 1;
+                unreadable.extend(
+                    types.read(field, value).and_then(Result::err).map(|reason| (row, value, reason)),
+                );
+            }
+        }
+        if let Some((row, value, reason)) = unreadable.first() {
+            warnings.push(format!(
+                "{} of the {total} values of `{field}` have no standard form, and such a value is given as null; the first is \
+                 {value:?}, on line {}: {reason}",
+                unreadable.len(),
+                row.line
+            ));
+        }
+    }
+    warnings
+}
