@@ -17,7 +17,7 @@ OTHER_SYSTEMS = aarch64-apple-darwin $(ARM) x86_64-pc-windows-gnu
 PYTHON_SOURCES = bench crates/python/python
 
 .PHONY: run test test-gpu test-slurm test-runtime test-systems test-bindings wheel npm bench-native build install lint interop peers quality bench bench-scaling \
-	bench-sizes bench-pairs bench-real bench-few bench-gpu bench-card gpu-pack dist schemas setup
+	bench-sizes bench-records bench-pairs bench-real bench-few bench-gpu bench-card gpu-pack dist schemas setup
 
 # These are for other machines too, or need a GPU.
 test-gpu bench-gpu bench-card gpu-pack dist: GPU = 1
@@ -92,6 +92,9 @@ bench: bench-sizes
 
 bench-sizes: peers
 	"$(PEERS)/python" -B bench/sizes.py $(PARTS)
+
+bench-records: build
+	python3 -B bench/records.py $(PARTS)
 
 bench-pairs: peers
 	"$(PEERS)/python" -B bench/pairs.py

@@ -70,7 +70,11 @@ pub fn audit(options: &Options, args: &AuditArgs) -> Result<()> {
 
 /// The key that a labelled row has the answer under, and the answer.
 fn spelled(answer: &Answer, text: &str) -> (String, Value) {
-    let Value::Object(members) = answer.to_json(text) else { return Default::default() };
+    let Value::Object(mut members) = answer.to_json(text) else { return Default::default() };
+    if let Answer::Record { .. } = answer {
+        members.shift_remove("spans");
+        return ("record".into(), members.into());
+    }
     members.into_iter().next().unwrap_or_default()
 }
 

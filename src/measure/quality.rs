@@ -105,6 +105,7 @@ pub fn score(metrics: &Metrics, metric: Metric) -> Option<f64> {
         Metric::Ece => metrics.ece,
         Metric::Coverage => Some(metrics.coverage),
         Metric::CoveredAccuracy => metrics.covered_accuracy,
+        Metric::Unreadable => Some(metrics.unreadable as f64),
         Metric::Malformed => Some(metrics.malformed as f64),
         Metric::Rows => Some(metrics.rows as f64),
         Metric::Overlap => Some(metrics.overlap as f64),

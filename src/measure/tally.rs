@@ -33,7 +33,7 @@ impl Tally {
 
     pub fn add(&mut self, prediction: &Prediction) {
         self.rows += 1;
-        self.abstained += usize::from(prediction.abstained);
+        self.abstained += usize::from(prediction.withholds_answer());
         self.truncated += usize::from(prediction.truncated);
         let mut items = prediction.given().map(|answer| answer.items()).unwrap_or_default();
         items.dedup_by_key(|(name, _)| *name);

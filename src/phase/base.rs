@@ -75,6 +75,21 @@ impl BaseName {
         Ok(Located::Checkpoint(Location::Hub { id: id.into(), commit: hub::Repo::new(id).commit(revision)? }))
     }
 
+    /// Whether it is a decoder with no other head, as far as can be told without asking the hub: a hub id goes by its name.
+    pub fn seems_to_generate(&self, context: &Context) -> bool {
+        if !self.folder.is_dir() && !self.is_reference() {
+            let name = self.written.to_lowercase();
+            return ["llama", "mistral", "qwen", "smollm"].iter().any(|family| name.contains(family));
+        }
+        match self.locate(context) {
+            Ok(Some(Located::Staged(bundle))) => bundle.manifest.head.generates(),
+            Ok(Some(Located::Checkpoint(location))) => Base::open(&location)
+                .is_ok_and(|base| base.architecture.family.decoder && base.architecture.output.generates()),
+            // That is for `train` to tell of.
+            Ok(None) | Err(_) => false,
+        }
+    }
+
     fn hub_id(&self) -> Result<(&str, &str)> {
         let Self { written, folder, place, .. } = self;
         let (id, revision) = written.split_once('@').unwrap_or((written, "main"));

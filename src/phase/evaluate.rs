@@ -111,7 +111,7 @@ impl Evaluate {
     }
 
     fn score(&self, context: &Context, job: &Job, device: &TrainDevice) -> Result<()> {
-        let (model, task) = train::load(context, &self.name, self.abstain)?;
+        let (model, mut task) = train::load(context, &self.name, self.abstain)?;
         if self.abstain.and_then(Abstain::novelty).is_some() && task.novelty.is_none() {
             let message =
                 format!("{}: a checkpoint that is taken as it is has no novelty", self.abstain_place);
@@ -119,6 +119,7 @@ impl Evaluate {
         }
         let mut engine = device.load(&model.architecture, model.weights).engine();
         let prepared: prepare::Report = context.read(&self.prepared(), prepare::REPORT)?;
+        task.types = prepared.columns.types;
         let trained: train::Report = context.read(&Phase::Train.of(&self.name), train::REPORT)?;
         let mut judged = None;
         let mut scores = BTreeMap::new();
@@ -256,6 +257,10 @@ impl Step for Evaluate {
     fn inputs(&self, context: &Context) -> Result<Inputs> {
         let mut inputs = Inputs::new(VERSION, self)
             .with("the trained model", context.digest(&Phase::Train.of(&self.name), train::MODEL));
+        let types = context.read::<prepare::Report>(&self.prepared(), prepare::REPORT)?.columns.types;
+        if !types.fields.is_empty() {
+            inputs = inputs.with("the types", types);
+        }
         for set in self.sets() {
             inputs = inputs
                 .with(&format!("the {} rows", set.name()), context.digest(&self.prepared(), set.file()));

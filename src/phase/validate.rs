@@ -120,7 +120,7 @@ impl Step for Validate {
             // The trained model has no threshold, so the two are compared on their guesses.
             if self.has_threshold {
                 for prediction in trained.iter_mut().chain(&mut compared) {
-                    prediction.abstained = false;
+                    prediction.give_guesses();
                 }
                 let guessed =
                     Scored::new(examination.variant(options), &examination.gold, &trained, &compared);

@@ -38,6 +38,7 @@ pub enum Metric {
     Coverage,
     CoveredAccuracy,
     Malformed,
+    Unreadable,
     Rows,
     Overlap,
     Drop,
@@ -136,6 +137,7 @@ impl Metric {
             | Self::Coverage
             | Self::CoveredAccuracy
             | Self::Malformed
+            | Self::Unreadable
             | Self::Rows
             | Self::Overlap
             | Self::StandardError => Group::Score,

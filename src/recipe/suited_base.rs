@@ -66,8 +66,7 @@ impl SuitedBase {
 /// Whether at least 95% of the values stand in their texts, or are chosen from a list.
 pub fn needs_no_writing(rows: &[&Row], schema: &Schema) -> bool {
     let values: usize = rows.iter().map(|row| row.answer.items().len()).sum();
-    let absent: usize =
-        rows.iter().map(|row| schema.copied(&row.answer).items_outside(&row.text).len()).sum();
+    let absent: usize = rows.iter().map(|row| schema.copied(row).items_outside(&row.text).len()).sum();
     absent * 20 <= values
 }
 

@@ -41,7 +41,7 @@ impl Server {
         row: Map<String, Value>,
         began: Instant,
     ) -> Option<Verdict> {
-        let abstained = prediction.is_some_and(|prediction| prediction.abstained);
+        let abstained = prediction.is_some_and(Prediction::withholds_answer);
         if let Some(prediction) = prediction {
             served.tally().add(prediction);
         }

@@ -4,7 +4,9 @@ use std::path::Path;
 
 use serde_json::{Value, json};
 
-use crate::project::{Project, jsonl, number, read_json, rows, with_several_labels, with_spans, without_scores};
+use crate::project::{
+    Project, jsonl, number, read_json, rows, with_several_labels, with_spans, without_scores,
+};
 
 #[test]
 fn an_encoder_gets_a_label_head_with_calibrated_scores_and_can_abstain() {
@@ -156,7 +158,9 @@ fn a_checkpoint_that_opens_spans_with_an_inside_tag_is_read_as_iob1() {
 fn an_encoder_can_neither_generate_nor_mark_what_is_not_in_the_text() {
     let project = Project::on("bert");
     project.run("phase all --set models.tiny.head=generate").exits(2).says("bert is an encoder");
-    project.reshape_rows(|row| json!({"text": row["text"], "fields": {"mood": format!("calm {}", row["text"])}}));
+    project.reshape_rows(
+        |row| json!({"text": row["text"], "fields": {"mood": format!("calm {}", row["text"])}}),
+    );
     project
         .run("phase all --set tasks.intent.kind=extract")
         .exits(2)
@@ -168,5 +172,8 @@ fn abstain_is_refused_for_several_labels_even_when_the_model_is_trained() {
     let project = Project::on("bert");
     project.reshape_rows(with_several_labels);
     project.ok("phase train");
-    project.run("phase all --set models.tiny.abstain=0.5").exits(2).says("several labels a row cannot abstain");
+    project
+        .run("phase all --set models.tiny.abstain=0.5")
+        .exits(2)
+        .says("several labels a row cannot abstain");
 }

@@ -235,7 +235,7 @@ fn init_writes_a_recipe_whose_data_prepares_and_never_overwrites() {
     let run = project.ok("phase prepare");
     assert_eq!(run.with_outcome("ran").len(), 2, "{}", run.stderr);
     assert!(!run.stderr.contains("also stand"), "{}", run.stderr);
-    assert_eq!(project.ok("status").with_outcome("stale").len(), 2 * 2 + 4 * 4);
+    assert_eq!(project.ok("status").with_outcome("stale").len(), 3 * 2 + 6 * 4);
     assert_eq!(project.ok("init").json()["written"], json!([]));
     project.write("recipes/default.toml", "mine");
     project.run("init").exits(2).says("recipes/default.toml is already there");

@@ -34,8 +34,9 @@ fn one_model_gives_the_label_and_the_spans_in_every_export() {
         assert_eq!([names("per_label"), names("per_field")], [3, 2]);
         let manifest = read_json(format!("{}/manifest.json", shown["path"].as_str().unwrap()).into());
         assert_eq!(manifest["format_version"], 2);
-        assert!(number(&project.ok("score tiny.onnx-int8 test.jsonl").json()["joint_f1"]) >= 0.95);
+        assert!(number(&project.ok("score tiny.onnx-int8 test.jsonl").json()["metrics"]["joint_f1"]) >= 0.95);
         project.feed("predict tiny.onnx-int8", "{\"text\": \" \"}\n").exits(2);
+        project.feed("score tiny.onnx-int8 -", format!("{row}\n")).exits(0);
         project.ok("report");
     }
 }
@@ -51,7 +52,9 @@ fn a_joint_model_teaches_a_student_and_is_trained_further() {
     let gate = "--set tasks.intent.gates.exact_match.min=0.9";
     project.ok(&format!("phase all {gate}"));
     for epochs in [0, 1] {
-        let next = format!("{{task='intent',base='tiny.onnx-int8',exports=['onnx-int8'],train={{epochs={epochs}}}}}");
+        let next = format!(
+            "{{task='intent',base='tiny.onnx-int8',exports=['onnx-int8'],train={{epochs={epochs}}}}}"
+        );
         project.ok(&format!("phase all {gate} --only next* --set models.next={next}"));
     }
     project.run("phase all --set models.tiny.head=generate").exits(2).says("choose \"spans\"");
@@ -65,7 +68,9 @@ fn sheet(numbers: std::ops::Range<usize>) -> String {
         let (opening, priority) = [("please", "high"), ("my", "low"), ("rug", "")][number / 2 % 3];
         let city = ["Oslo", "Lima", "Rome"][number % 7 % 3];
         let day = 1 + number % 9;
-        sheet += &format!("\"{opening} {day}.3.2026 {cue} {number},5 from {city}\",{category},{priority},{city},2026-03-0{day},{number}.5\n");
+        sheet += &format!(
+            "\"{opening} {day}.3.2026 {cue} {number},5 from {city}\",{category},{priority},{city},2026-03-0{day},{number}.5\n"
+        );
     }
     sheet
 }
@@ -79,7 +84,9 @@ fn a_sheet_of_chosen_copied_and_typed_columns_trains_one_encoder() {
         locale = 'de-DE'\ntypes = { due = 'date', amount = 'number' }";
     project.edit_recipe("\"classify\"", task);
     project.edit_recipe("epochs = 5", "epochs = 12");
-    project.ok("phase all --set tasks.intent.gates.exact_match.min=0.9").says("`priority` is not copied, but chosen");
+    project
+        .ok("phase all --set tasks.intent.gates.exact_match.min=0.9")
+        .says("`priority` is not copied, but chosen");
 
     let texts = "please 7.3.2026 slow 612,5 from Lima\nrug 7.3.2020 money 612,5 from Oslo\nmy 0.3.2026 slow 612,5 from Rome\n";
     let answers = project.feed("predict tiny.gguf-q8_0", texts).exits(0).lines();
@@ -94,7 +101,12 @@ fn a_sheet_of_chosen_copied_and_typed_columns_trains_one_encoder() {
     assert_eq!(answers[2]["values"]["due"]["value"], Value::Null);
     assert_eq!(answers[2]["values"]["due"]["reason"], "there is no such day");
 
-    assert!(number(&project.ok("score tiny.gguf-q8_0 test.jsonl").json()["exact_match"]) >= 0.9);
+    assert!(number(&project.ok("score tiny.gguf-q8_0 test.jsonl").json()["metrics"]["exact_match"]) >= 0.9);
+    let odd = "text,category,priority,city,due,amount\n\"my 0.3.2026 slow 612,5 from Rome\",delivery,low,Rome,0.3.2026,612.5\n";
+    assert_eq!(
+        project.feed("score tiny.gguf-q8_0 - --json", odd).exits(0).json()["metrics"]["unreadable"],
+        1
+    );
     project.write("new.txt", texts);
     project.ok("predict tiny.gguf-q8_0 new.txt --output answered.csv");
     let written = fs::read_to_string(project.path("answered.csv")).unwrap();
@@ -104,11 +116,27 @@ fn a_sheet_of_chosen_copied_and_typed_columns_trains_one_encoder() {
 }
 
 #[test]
+fn a_model_that_is_trained_further_keeps_its_lists_though_the_new_rows_do_not_show_them() {
+    let project = Project::on("bert");
+    project.write("train.jsonl", sheet(100..400));
+    project.write("test.jsonl", sheet(500..540));
+    project.edit_recipe("\"classify\"", "'extract'\nfields = ['priority', 'city']");
+    project.ok("phase all --only *onnx*");
+    // One row of each priority, and none without.
+    project.write("more.csv", sheet(409..411));
+    let task = "{kind='extract',fields=['priority','city'],train='../more.csv',validation='../test.jsonl'}";
+    let model = "{task='more',base='tiny.onnx-int8',exports=['onnx-int8'],train={epochs=1},gates={exact_match={min=0.9}}}";
+    project.ok(&format!("phase all --only next* --set tasks.more={task} --set models.next={model}"));
+}
+
+#[test]
 fn init_gives_a_sheet_with_closed_and_typed_columns_an_encoder() {
     let project = Project::empty();
     project.write("rows.csv", sheet(100..200));
     let columns = "--label category --fields priority,city,due,amount";
-    project.run(&format!("init --data rows.csv {columns} --type due=date --type amount=number --locale de")).exits(0);
+    project
+        .run(&format!("init --data rows.csv {columns} --type due=date --type amount=number --locale de"))
+        .exits(0);
     let recipe = fs::read_to_string(project.path("recipes/default.toml")).unwrap();
     assert!(recipe.contains("kind = \"joint\"") && recipe.contains("MiniLM"), "{recipe}");
     project.run("phase prepare").exits(0).says("`priority` is not copied");
@@ -121,8 +149,10 @@ fn spans_that_nest_and_cross_are_learnt_even_within_one_field() {
     project.edit_recipe("classify", "extract");
     let row = |number: usize| {
         let start = 3 * (number % 3);
-        let text = format!("{}rug from {} slow {number}", "my ".repeat(number % 3), ["Oslo", "Lima"][number % 2]);
-        let span = |from: usize, to: usize, label| json!({"start": start + from, "end": start + to, "label": label});
+        let text =
+            format!("{}rug from {} slow {number}", "my ".repeat(number % 3), ["Oslo", "Lima"][number % 2]);
+        let span =
+            |from: usize, to: usize, label| json!({"start": start + from, "end": start + to, "label": label});
         let spans = [span(0, 3, "item"), span(0, 13, "item"), span(9, 13, "city"), span(9, 18, "route")];
         json!({"text": text, "spans": spans})
     };
@@ -150,7 +180,8 @@ fn a_span_or_a_label_below_the_score_is_withheld_and_the_rest_is_given() {
     scores.sort_by(f64::total_cmp);
     let least = scores[scores.len() / 2];
 
-    project.ok(&format!("phase all --set models.tiny.abstain={least} --set tasks.intent.gates.joint_f1.min=0"));
+    project
+        .ok(&format!("phase all --set models.tiny.abstain={least} --set tasks.intent.gates.joint_f1.min=0"));
     let answers = project.ok("predict tiny.gguf-q8_0 test.jsonl").lines();
     let given = scores_of(&answers, "spans");
     let withheld = scores_of(&answers, "withheld");
@@ -177,7 +208,11 @@ fn a_tagger_that_has_learnt_from_single_sentences_reads_a_long_document() {
         let count = |field: &str, values: &[&str]| {
             let given = answer["fields"][field].as_array().unwrap();
             let right = given.iter().filter(|value| values.contains(&value.as_str().unwrap())).count();
-            assert!(100 * right >= 97 * given.len().max(expected / 2), "{between:?}: {right} of {}", given.len());
+            assert!(
+                100 * right >= 97 * given.len().max(expected / 2),
+                "{between:?}: {right} of {}",
+                given.len()
+            );
         };
         count("city", &["Oslo", "Lima", "Rome"]);
         count("item", &["lamp", "rug", "desk"]);
@@ -188,11 +223,15 @@ fn a_tagger_that_has_learnt_from_single_sentences_reads_a_long_document() {
 fn prepare_advises_once_on_generating_what_a_head_could_answer() {
     let project = Project::new();
     let second = "--set models.other={task='intent',base='../base',head='generate'}";
-    let said = project.ok(&format!("phase prepare {second}")).says("`other` and `tiny` would generate").stderr;
+    let said =
+        project.ok(&format!("phase prepare {second}")).says("`other` and `tiny` would generate").stderr;
     assert_eq!(said.matches("would generate").count(), 1);
-    assert!(!project.ok("phase prepare --force --set models.tiny.head=label").stderr.contains("would generate"));
+    assert!(
+        !project.ok("phase prepare --force --set models.tiny.head=label").stderr.contains("would generate")
+    );
 
-    project.reshape_rows(|row| json!({"text": row["text"], "fields": {"reply": format!("re {}", row["text"])}}));
+    project
+        .reshape_rows(|row| json!({"text": row["text"], "fields": {"reply": format!("re {}", row["text"])}}));
     project.edit_recipe("classify", "extract");
     assert!(!project.ok("phase prepare").stderr.contains("would generate"));
     project.run("phase all --set models.tiny.abstain=0.5").exits(2).says("cannot abstain");

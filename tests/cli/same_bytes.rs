@@ -13,8 +13,12 @@ const FITTED: [&str; 2] = ["\"temperature\":", "\"thresholds\":"];
 /// Hexadecimal digits of each SHA-256 that the record keeps.
 const DIGITS: usize = 16;
 
-/// The text with `#` for each fitted number.
+/// The text with `#` for each fitted number, and without the fitted `span_scores`, which the recorded release lacked.
 fn mask_fitted(manifest: &str) -> String {
+    let manifest = match manifest.split_once("  \"span_scores\": {") {
+        Some((before, rest)) => format!("{before}{}", rest.split_once("},\n").unwrap().1),
+        None => manifest.to_owned(),
+    };
     let mut masked = String::new();
     let mut is_fitted = false;
     for line in manifest.split_inclusive('\n') {

@@ -88,7 +88,7 @@ fn each_field_of_an_extractor_gets_a_column() {
     project.write("in.csv", "text\né🙂 please slow parcel 304\né🙂 my desk from Lima slow 301\n");
     project.ok("predict tiny.gguf-q8_0 in.csv --output out.csv");
     let written = cells(&project, "out.csv");
-    let column = toolkit_data::output::field_column;
+    let column = |field| toolkit_data::output::field_column(field, false);
     assert_eq!([&written[1][column("item")], &written[1][column("city")]], ["desk", "Lima"]);
     assert_eq!(written[0][column("city")], "");
     assert!(text(&written[1]["score"]).parse::<f64>().unwrap() > 0.5);

@@ -160,13 +160,15 @@ fn of_an_extractor(candidates: &[&Profile], text: &str, options: &ReadOptions) -
     if !structured.is_empty() {
         return owned(&structured).into_iter().map(AnswerColumns::One).collect();
     }
+    let typed = |column: &Profile| options.types.keys().find(|name| columns::is_named(column.name, name));
     let is_field = |column: &&Profile| {
         let is_choice =
             options.other_parts.is_some() && column.holds_labels() && !columns::is_bookkeeping(column.name);
-        is_choice || column.quotes(text) || options.types.contains_key(column.name)
+        is_choice || column.quotes(text) || typed(column).is_some()
     };
-    let fields: Vec<&Profile> = plain.into_iter().filter(is_field).collect();
-    if fields.is_empty() { Vec::new() } else { vec![AnswerColumns::Fields(owned(&fields))] }
+    let name = |column: &Profile| typed(column).map_or(column.name, String::as_str).to_owned();
+    let fields: Vec<String> = plain.into_iter().filter(is_field).map(name).collect();
+    if fields.is_empty() { Vec::new() } else { vec![AnswerColumns::Fields(fields)] }
 }
 
 /// Names go before bare numbers and dates, and either before a column that only describes its row.

@@ -29,10 +29,13 @@ pub fn infer_task(path: &Path, given: &ReadOptions) -> Result<ReadOptions> {
     if given.kind.is_some() {
         return Ok(given.clone());
     }
-    if given.spans.is_some() || (given.fields.is_some() && given.label.is_some()) {
+    let names_fields = given.fields.is_some() || !given.types.is_empty();
+    if given.spans.is_some()
+        || (given.label.is_some() && (given.fields.is_some() || (names_fields && !names_spans(path, given))))
+    {
         return Ok(given.for_kind(Kind::Joint));
     }
-    if given.fields.is_some() || !given.types.is_empty() {
+    if names_fields {
         return Ok(given.for_kind(Kind::Extract));
     }
     let attempt =

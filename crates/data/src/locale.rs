@@ -5,17 +5,22 @@ use pure_rust_locales::{Locale as Glibc, locale_match};
 use toolkit_runtime::error::bad_input;
 use toolkit_runtime::typed::locale::{DateOrder, Locale};
 
+/// Of languages whose main region has another code.
+const HOME_REGIONS: &str =
+    "ca-ES cs-CZ da-DK el-GR et-EE he-IL hi-IN ja-JP ko-KR nb-NO sl-SI sv-SE uk-UA vi-VN zh-CN";
+
 fn glibc(language: &str, region: &str) -> Option<Glibc> {
     Glibc::try_from(format!("{language}_{region}").as_str()).ok()
 }
 
-/// `name` is a language and a region, such as `de-CH`. A language alone is that of the region of its name, as `de` is
+/// `name` is a language and a region, such as `de-CH`. A language alone is that of its main region, as `de` is
 /// `de-DE`; `en` is English with no order of day and month.
 pub fn locale(name: &str) -> Result<Locale> {
     let (language, region) = name.trim().split_once(['-', '_']).unwrap_or((name.trim(), ""));
     let language = language.to_lowercase();
     let region = region.to_uppercase();
-    let home = glibc(&language, &language.to_uppercase());
+    let home_region = HOME_REGIONS.split(' ').find_map(|known| known.strip_prefix(&format!("{language}-")));
+    let home = glibc(&language, home_region.unwrap_or(&language.to_uppercase()));
     let found = match (language.as_str(), region.as_str()) {
         ("en", "") => Some(Glibc::en_US),
         (_, "") => home,
@@ -42,10 +47,9 @@ pub fn locale(name: &str) -> Result<Locale> {
     let weekday_names = [locale_match!(found => LC_TIME::DAY), locale_match!(found => LC_TIME::ABDAY)];
     let words =
         |given: Option<&str>| given.into_iter().flat_map(|all| all.split(':')).filter_map(word).collect();
+    let has_both_orders = region == "PH" || (language == "en" && region.is_empty());
     Ok(Locale {
-        date_order: date_order(found)
-            .or(home.and_then(date_order))
-            .filter(|_| language != "en" || !region.is_empty()),
+        date_order: date_order(found).or(home.and_then(date_order)).filter(|_| !has_both_orders),
         name: if region.is_empty() { language } else { format!("{language}-{region}") },
         decimal_mark,
         group_mark: has_group_mark.then_some(usual_group_mark),

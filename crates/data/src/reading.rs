@@ -15,7 +15,7 @@ use crate::answer_columns::AnswerColumns;
 use crate::answers::Given;
 use crate::columns::is_named;
 use crate::entries::{Collector, Entry, line, settle_offsets};
-use crate::formats::{self, Source};
+use crate::formats::{Openable, Source};
 use crate::joint::{self, Part};
 use crate::labelled::{Labelled, no_rows};
 use crate::layout::Layout;
@@ -101,8 +101,11 @@ impl ReadOptions {
             for path in paths {
                 let prefix =
                     (paths.len() > 1).then(|| path.file_name().unwrap_or_default().display().to_string());
-                let read = if self.kind == Some(Kind::Joint) { Self::joint_rows } else { Self::file_rows };
-                let file = read(self, path, prefix.as_deref(), first.as_ref(), most)?;
+                let file = if self.kind == Some(Kind::Joint) {
+                    self.joint_rows(&Openable::repeatedly(path)?, prefix.as_deref(), first.as_ref(), most)?
+                } else {
+                    self.file_rows(&Openable::once(path), prefix.as_deref(), first.as_ref(), most)?
+                };
                 first.get_or_insert_with(|| self.columns(&file.reading, &types));
                 split.push(file);
             }
@@ -198,14 +201,14 @@ impl ReadOptions {
     /// As [`Self::file_rows`], with each row's label and its fields.
     fn joint_rows(
         &self,
-        path: &Path,
+        file: &Openable,
         prefix: Option<&str>,
         first: Option<&Columns>,
         most: usize,
     ) -> Result<FileRows> {
         let read = |part: Part, taken: &[String]| {
             part.options(self, taken).file_rows(
-                path,
+                file,
                 prefix,
                 first.map(|first| part.columns(first)).as_ref(),
                 most,
@@ -216,7 +219,8 @@ impl ReadOptions {
             let reading = &mut rows.reading;
             let spans = self.spans.as_deref().or(self.trained.as_ref().and_then(|own| own.spans.as_deref()));
             let has_more_spans = reading.left_out.iter().any(|name| is_named(name, spans.unwrap_or("spans")));
-            if part == Part::Spans && !has_more_spans {
+            let names_both = self.spans.is_some() && self.fields.is_some();
+            if part == Part::Spans && !has_more_spans && !names_both {
                 break;
             }
             let FileRows { reading: further, entries, .. } = read(part, &reading.answer_columns())?;
@@ -230,7 +234,9 @@ impl ReadOptions {
             reading.further.push(further.layout);
         }
         let reading = &rows.reading;
-        if std::iter::once(&reading.layout).chain(&reading.further).any(|layout| self.leaves_open(layout)) {
+        if !reading.left_out.is_empty()
+            || std::iter::once(&reading.layout).chain(&reading.further).any(|layout| self.leaves_open(layout))
+        {
             notice::tell(reading.describe());
         }
         Ok(rows)
@@ -239,13 +245,13 @@ impl ReadOptions {
     /// `first` is how the task's first file was read. `prefix` goes before each row's number.
     fn file_rows(
         &self,
-        path: &Path,
+        file: &Openable,
         prefix: Option<&str>,
         first: Option<&Columns>,
         most: usize,
     ) -> Result<FileRows> {
         let mut options = Self { trained: self.trained.clone().or(first.cloned()), ..self.clone() };
-        let Source { name, mut form, records, settings } = formats::open(path, &options)?;
+        let Source { name, mut form, records, settings } = file.open(&options)?;
         let mut records = records.take(most);
         let mut sample: Vec<Record> = records.by_ref().take(SAMPLE_ROWS).collect::<Result<_>>()?;
         let is_table = sample.first().is_some_and(|record| record.tabular);

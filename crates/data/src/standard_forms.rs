@@ -20,31 +20,19 @@ pub fn align(types: &Types, text: &str, fields: &mut [Field]) -> Result<(), Stri
         match types.fields.get(&field.name) {
             None | Some(FieldType::Named(NamedType::Text | NamedType::Choice)) => {}
             Some(FieldType::Named(NamedType::Date)) => {
-                let read = |stretch: &str| {
+                let written = stretches(text, |range| {
+                    let stretch = &text[range];
                     Written::parse(stretch, locale).ok().filter(|_| date::is_bare(stretch, locale))
-                };
-                let written = stretches(text, read);
-                locate(text, field, |value| {
-                    let wanted = standard_date(value).or_else(|| local(text, value, date::read, locale));
-                    let meant =
-                        written.iter().filter(|(_, own)| wanted.is_some_and(|date| own.may_mean(date)));
-                    meant.map(|(range, _)| range.clone()).collect()
                 });
+                locate(text, field, |value| date_places(text, &written, value, locale));
             }
             Some(FieldType::Named(NamedType::Integer | NamedType::Number)) => {
-                let written = stretches(text, |stretch| number::bare(stretch, locale).ok());
-                locate(text, field, |value| {
-                    let places = |wanted: Option<f64>| -> Vec<Range<usize>> {
-                        let meant = written.iter().filter(|(_, own)| Some(*own) == wanted);
-                        meant.map(|(range, _)| range.clone()).collect()
-                    };
-                    let standard = places(value.trim().parse().ok());
-                    if standard.is_empty() {
-                        places(local(text, value, number::read, locale))
-                    } else {
-                        standard
-                    }
+                let written = stretches(text, |range| {
+                    number::bare(&text[range.clone()], locale)
+                        .and_then(|_| number::within(text, range, locale))
+                        .ok()
                 });
+                locate(text, field, |value| number_places(text, &written, value, locale));
             }
             Some(closed) => {
                 for value in &mut field.values {
@@ -57,6 +45,46 @@ pub fn align(types: &Types, text: &str, fields: &mut [Field]) -> Result<(), Stri
         }
     }
     Ok(())
+}
+
+/// A whole date goes before one without a year, and a month's name before figures such as 3-5 that may be anything.
+fn date_places(
+    text: &str,
+    written: &[(Range<usize>, Written)],
+    value: &str,
+    locale: &Locale,
+) -> Vec<Range<usize>> {
+    let wanted = standard_date(value).or_else(|| local(text, value, date::read, locale));
+    let meant = written.iter().filter(|(_, own)| wanted.is_some_and(|date| own.may_mean(date)));
+    best(meant, |(range, own)| {
+        (own.has_year(), own.has_year() || text[range.clone()].contains(char::is_alphabetic))
+    })
+}
+
+/// The value as it is spelled goes first, then other digits, and then words. In German, 1.200 is not to be found as 1,2.
+fn number_places(
+    text: &str,
+    written: &[(Range<usize>, f64)],
+    value: &str,
+    locale: &Locale,
+) -> Vec<Range<usize>> {
+    let standard = value.trim().parse().ok();
+    let local = local(text, value, number::read, locale);
+    let is_verbatim = |range: &Range<usize>| text[range.clone()] == *value.trim();
+    let meant =
+        written.iter().filter(|(range, own)| [standard, local].contains(&Some(*own)) || is_verbatim(range));
+    best(meant, |(range, own)| {
+        (is_verbatim(range), Some(*own) == standard, text[range.clone()].contains(char::is_numeric))
+    })
+}
+
+/// The places that have the highest rank.
+fn best<'a, T: 'a, Rank: Ord>(
+    places: impl Iterator<Item = &'a (Range<usize>, T)> + Clone,
+    rank: impl Fn(&(Range<usize>, T)) -> Rank,
+) -> Vec<Range<usize>> {
+    let highest = places.clone().map(&rank).max();
+    places.filter(|place| Some(rank(place)) == highest).map(|(range, _)| range.clone()).collect()
 }
 
 /// A spreadsheet or a database adds midnight to a date.
@@ -96,7 +124,7 @@ fn locate(text: &str, field: &mut Field, places: impl Fn(&str) -> Vec<Range<usiz
 }
 
 /// The stretches of whole words that `read` accepts, but for those within a longer one and those that cut a figure.
-fn stretches<T>(text: &str, read: impl Fn(&str) -> Option<T>) -> Vec<(Range<usize>, T)> {
+fn stretches<T>(text: &str, read: impl Fn(Range<usize>) -> Option<T>) -> Vec<(Range<usize>, T)> {
     let edges = || text.char_indices().map(|(at, _)| at).chain([text.len()]);
     let is_joined = |beyond: &mut dyn Iterator<Item = char>| {
         beyond.next().is_some_and(|mark| ".,/:'’".contains(mark))
@@ -106,7 +134,8 @@ fn stretches<T>(text: &str, read: impl Fn(&str) -> Option<T>) -> Vec<(Range<usiz
         let is_signed = text[*at..].starts_with(['-', '−']) && text[..*at].ends_with(char::is_alphanumeric);
         let is_inside =
             text[*at..].starts_with(char::is_numeric) && is_joined(&mut text[..*at].chars().rev());
-        starts_word(text, *at) && !is_signed && !is_inside && !text[*at..].starts_with(['.', ','])
+        let is_mark = text[*at..].starts_with(['.', ',']) && text[..*at].ends_with(char::is_alphanumeric);
+        starts_word(text, *at) && !is_signed && !is_inside && !is_mark
     };
     let ends_figure = |at: &usize| {
         let is_inside = text[..*at].ends_with(char::is_numeric) && is_joined(&mut text[*at..].chars());
@@ -119,7 +148,7 @@ fn stretches<T>(text: &str, read: impl Fn(&str) -> Option<T>) -> Vec<(Range<usiz
         let mut longest = None;
         let mut misses = 0;
         for end in ends[ends.partition_point(|end| *end <= start)..].iter().take(MOST_WORDS) {
-            match read(&text[start..*end]) {
+            match read(start..*end) {
                 Some(value) => longest = Some((start..*end, value)),
                 None => misses += 1,
             }

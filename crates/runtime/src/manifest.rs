@@ -87,12 +87,15 @@ impl Origin {
 
 impl Manifest {
     pub const FILE: &str = "manifest.json";
-    /// The latest. Version 2 adds records, chosen fields, nested spans and typed values.
+    /// The latest. Version 2 adds records, chosen fields, nested spans, typed values and withheld spans.
     const VERSION: u32 = 2;
 
     /// The oldest version that says all of a bundle, so that a runtime which would misread it refuses it.
     pub fn version_for(head: &Head, columns: &Columns) -> u32 {
-        if head.is_stock() && columns.types.fields.is_empty() { 1 } else { Self::VERSION }
+        let rules = head.schema().rules();
+        let withholds_values = !rules.is_empty() && head.abstain().is_some();
+        let has_types = !columns.types.fields.is_empty() || rules.iter().any(|rule| rule.is_chosen());
+        if head.is_stock() && !withholds_values && !has_types { 1 } else { Self::VERSION }
     }
 
     pub fn read(bundle: &Path) -> Result<Self> {

@@ -75,6 +75,22 @@ pub struct Extracted {
 }
 
 impl Extracted {
+    /// The fields of those that are not withheld, in the order of their first values.
+    pub(crate) fn gather(values: &[Self]) -> Vec<Field> {
+        let mut fields: Vec<Field> = Vec::new();
+        for value in values.iter().filter(|value| !value.withheld) {
+            let at = fields.iter().position(|field| field.name == value.field).unwrap_or(fields.len());
+            if at == fields.len() {
+                fields.push(Field { name: value.field.clone(), ..Field::default() });
+            }
+            let field = &mut fields[at];
+            field.values.push(value.text.clone());
+            field.starts.extend(value.start);
+            field.list = field.values.len() > 1;
+        }
+        fields
+    }
+
     fn span(&self) -> Option<ValueSpan<'_>> {
         let start = self.start?;
         Some(ValueSpan { field: &self.field, value: &self.text, range: start..start + self.text.len() })
@@ -109,6 +125,27 @@ impl Prediction {
     /// The answer to act on: none if there was an error, or if the model abstained.
     pub fn given(&self) -> Option<&Answer> {
         if self.abstained { None } else { self.answer.as_ref() }
+    }
+
+    /// Whether it abstains, on the whole answer or on a record's label.
+    #[doc(hidden)]
+    pub fn withholds_answer(&self) -> bool {
+        self.abstained || matches!(self.answer, Some(Answer::Record { label: None, .. }))
+    }
+
+    /// Puts all that was withheld back in the answer.
+    #[doc(hidden)]
+    pub fn give_guesses(&mut self) {
+        self.abstained = false;
+        if let Some(Answer::Record { label, .. }) = &mut self.answer {
+            *label = self.scores.keys().next().cloned();
+        }
+        if let Some(fields) =
+            self.answer.as_mut().and_then(Answer::fields_mut).filter(|_| !self.values.is_empty())
+        {
+            self.values.iter_mut().for_each(|value| value.withheld = false);
+            *fields = Extracted::gather(&self.values);
+        }
     }
 
     /// As `toolkit predict` prints it. `text` must be the text that was predicted on.

@@ -56,7 +56,9 @@ impl Task {
     ) -> Result<Vec<Prediction>> {
         let mut predictions = self.head.predict(&self.tokenizer, engine, texts, options)?;
         if !self.types.fields.is_empty() {
-            predictions.iter_mut().for_each(|prediction| self.standardize(prediction));
+            for (text, prediction) in texts.iter().zip(&mut predictions) {
+                self.standardize(text, prediction);
+            }
         }
         let Some(novelty) = &self.novelty else { return Ok(predictions) };
         for (text, prediction) in texts.iter().zip(&mut predictions).filter(|(_, one)| one.answer.is_some()) {
@@ -76,7 +78,7 @@ impl Task {
     }
 
     /// Reads each typed value into standard form.
-    fn standardize(&self, prediction: &mut Prediction) {
+    fn standardize(&self, text: &str, prediction: &mut Prediction) {
         if self.head.generates() {
             for field in prediction.answer.iter().filter_map(Answer::fields).flatten() {
                 let written = |text: &String| Extracted {
@@ -88,7 +90,8 @@ impl Task {
             }
         }
         for value in &mut prediction.values {
-            value.standard = self.types.read(&value.field, &value.text).or(value.standard.take());
+            value.standard =
+                self.types.read(&value.field, &value.text, text, value.start).or(value.standard.take());
         }
     }
 

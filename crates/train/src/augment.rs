@@ -33,11 +33,12 @@ impl<'a> Augmenter<'a> {
         let schema = task.head.schema();
         let mut pools: BTreeMap<Chosen, BTreeMap<&str, BTreeSet<&str>>> = BTreeMap::new();
         // A value that has another within it would lose that in a new place.
-        let is_flat = |row: &&Row| are_apart(&value_offsets(&row.text, &schema.copied(&row.answer)));
+        let is_flat = |row: &&Row| are_apart(&value_offsets(&row.text, &schema.copied(row)));
         for row in rows.iter().filter(|row| row.answer.fields().is_some()).filter(is_flat) {
             let pool = pools.entry(chosen(schema, row)).or_default();
             for (name, value) in row.answer.items().into_iter().filter(|(_, value)| !value.is_empty()) {
-                if schema.rule(name).is_some_and(|rule| rule.values != Values::Free) {
+                let is_free = schema.rule(name).is_none_or(|rule| rule.values == Values::Free);
+                if !is_free || (!task.head.generates() && !schema.is_chosen(name)) {
                     pool.entry(name).or_default().insert(value);
                 }
             }
@@ -51,7 +52,7 @@ impl<'a> Augmenter<'a> {
     /// `None` where nothing was exchanged. A row with a free value is left alone: that may derive from the others.
     pub fn vary(&self, row: &'a Row, chance: f64, random: &mut impl Rng) -> Option<Row> {
         let pools = self.pools.get(&chosen(self.schema, row))?;
-        let answer = self.schema.copied(&row.answer);
+        let answer = self.schema.copied(row);
         let old_spans = value_offsets(&row.text, &answer);
         if !are_apart(&old_spans) || old_spans.len() < answer.items().len() {
             return None;

@@ -57,6 +57,8 @@ impl Settings {
     ) -> Self {
         let generates = arch.output.generates();
         let picks_one_label = arch.output.reads == Reads::Pooled && arch.output.loss == Loss::Softmax;
+        let marks_spans =
+            arch.output.reads == Reads::EachToken && schema.rules().iter().any(|rule| !rule.is_chosen());
         let batch_size = given.batch_size.unwrap_or_else(|| default_batch_size(arch, rows));
         let steps_per_epoch = rows.div_ceil(batch_size).max(1);
         let usual_epochs = if picks_one_label && learns_fast(given, arch, rows) {
@@ -84,11 +86,7 @@ impl Settings {
             class_weights: given.class_weights.clone(),
             swap_values: given.swap_values.unwrap_or(if generates { 0.6 } else { 0.2 }),
             fragments: given.fragments.unwrap_or(if generates { 0.0 } else { 0.3 }),
-            join_rows: given.join_rows.unwrap_or(if arch.output.reads == Reads::EachToken {
-                0.25
-            } else {
-                0.0
-            }),
+            join_rows: given.join_rows.unwrap_or(if marks_spans { 0.25 } else { 0.0 }),
             freeze: given.freeze,
             lora: given.lora,
             seed: given.seed,

@@ -19,6 +19,7 @@ use toolkit_runtime::task::Task;
 use toolkit_runtime::text::pieces::PAIR;
 use toolkit_runtime::text::tokenizer::Tokenizer;
 use toolkit_runtime::text::vocab::TURN_END;
+use toolkit_runtime::typed::{FieldType, NamedType};
 use toolkit_store::log;
 
 use crate::base::Base;
@@ -336,7 +337,12 @@ impl Start {
 /// A staged model's labels or fields stay, though the rows may lack them.
 fn new_head(base: &Base, rows: &[Row], options: &ModelOptions, parent: Option<&Head>) -> Result<Head> {
     let trains = options.trains();
-    let mut schema = Schema::learn_typed(rows, &options.types);
+    // A few new rows may not show that a field has a closed list.
+    let mut types = options.types.clone();
+    for rule in parent.iter().flat_map(|parent| parent.schema().rules()).filter(|rule| rule.is_chosen()) {
+        types.entry(rule.name.clone()).or_insert(FieldType::Named(NamedType::Choice));
+    }
+    let mut schema = Schema::learn_typed(rows, &types);
     let mut reading = options.reading.clone();
     if let Some(parent) = parent {
         schema.include(parent.schema());

@@ -5,9 +5,8 @@ use toolkit_runtime::model::output::Reads;
 use toolkit_runtime::row::Row;
 use toolkit_runtime::schema::Schema;
 use toolkit_runtime::typed::Types;
-use toolkit_train::base::Base;
 
-use crate::phase::base::{BaseName, Located};
+use crate::phase::base::BaseName;
 use crate::pipeline::Context;
 use crate::recipe::{Recipe, SuitedBase, needs_no_writing};
 
@@ -34,17 +33,9 @@ impl PlannedModel {
         .collect()
     }
 
-    /// A base that cannot be read is for `train` to tell of.
     fn generates(&self, context: &Context) -> bool {
-        if let Some(head) = self.head {
-            return head.reads() == Reads::NextToken;
-        }
-        match self.base.locate(context) {
-            Ok(Some(Located::Staged(bundle))) => bundle.manifest.head.generates(),
-            Ok(Some(Located::Checkpoint(location))) => Base::open(&location)
-                .is_ok_and(|base| base.architecture.family.decoder && base.architecture.output.generates()),
-            Ok(None) | Err(_) => false,
-        }
+        self.head
+            .map_or_else(|| self.base.seems_to_generate(context), |head| head.reads() == Reads::NextToken)
     }
 }
 
@@ -85,11 +76,13 @@ pub fn on_unreadable_values(rows: &[Row], types: &Types) -> Vec<String> {
         let mut unreadable = Vec::new();
         for row in rows {
             let own = row.answer.fields().unwrap_or_default().iter().filter(|own| own.name == *field);
-            for value in own.flat_map(|own| &own.values).filter(|value| row.text.contains(*value)) {
-                total += 1;
-                unreadable.extend(
-                    types.read(field, value).and_then(Result::err).map(|reason| (row, value, reason)),
-                );
+            for (own, at) in own.flat_map(|own| (0..own.values.len()).map(move |at| (own, at))) {
+                let value = &own.values[at];
+                if row.text.contains(value) {
+                    let read = types.read(field, value, &row.text, own.starts.get(at).copied());
+                    unreadable.extend(read.and_then(Result::err).map(|reason| (row, value, reason)));
+                    total += 1;
+                }
             }
         }
         if let Some((row, value, reason)) = unreadable.first() {

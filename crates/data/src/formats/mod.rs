@@ -66,6 +66,36 @@ pub fn open(path: &Path, options: &ReadOptions) -> Result<Source> {
     stream(Box::new(BufReader::with_capacity(SAMPLE_BYTES, file)), &name, options)
 }
 
+/// A file, a folder or a pipe, which is to be opened once or several times.
+pub struct Openable<'a> {
+    path: &'a Path,
+    /// All that a pipe has given.
+    copy: Option<File>,
+}
+
+impl<'a> Openable<'a> {
+    pub fn once(path: &'a Path) -> Self {
+        Self { path, copy: None }
+    }
+
+    pub fn repeatedly(path: &'a Path) -> Result<Self> {
+        let failed = |error| unreadable(&name_of(path), error);
+        let pipe: Input = match path {
+            _ if path == Path::new("-") => Box::new(BufReader::new(io::stdin())),
+            _ if path.is_file() || path.is_dir() => return Ok(Self::once(path)),
+            _ => Box::new(BufReader::new(File::open(path).map_err(failed)?)),
+        };
+        Ok(Self { path, copy: Some(seekable_copy(pipe).map_err(failed)?) })
+    }
+
+    pub fn open(&self, options: &ReadOptions) -> Result<Source> {
+        let Some(copy) = &self.copy else { return open(self.path, options) };
+        let mut copy = copy.try_clone()?;
+        copy.rewind()?;
+        stream(Box::new(BufReader::with_capacity(SAMPLE_BYTES, copy)), &name_of(self.path), options)
+    }
+}
+
 pub fn stream(mut input: Input, name: &str, options: &ReadOptions) -> Result<Source> {
     let failed = |error: io::Error| unreadable(name, error);
     if input.fill_buf().map_err(failed)?.starts_with(GZIP_START) {

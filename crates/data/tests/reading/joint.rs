@@ -64,12 +64,16 @@ fn a_sheets_other_columns_are_its_fields_and_a_choice_has_one_spelling() {
     ];
     assert_eq!(rows(SHEET, &joint()), expected);
     let fields = Some(vec!["priority".into(), "order".into()]);
-    assert_eq!(rows(SHEET, &ReadOptions { label: names(&["category"]), fields, ..ReadOptions::default() }), expected);
+    assert_eq!(
+        rows(SHEET, &ReadOptions { label: names(&["category"]), fields, ..ReadOptions::default() }),
+        expected
+    );
 }
 
 #[test]
 fn a_later_file_is_read_by_the_columns_that_training_had() {
-    let folder = folder(&[("train", SHEET), ("new", "order,priority,message,category\nD4,low,D4 is lost,late\n")]);
+    let folder =
+        folder(&[("train", SHEET), ("new", "order,priority,message,category\nD4,low,D4 is lost,late\n")]);
     let trained = joint().read_file(&folder.path().join("train")).unwrap().columns;
     let later = joint().like(&trained).read_file(&folder.path().join("new")).unwrap();
     assert_eq!(lines(&later, 0), ["D4 is lost => late, order=D4, priority=low"]);
@@ -79,6 +83,8 @@ fn a_later_file_is_read_by_the_columns_that_training_had() {
 fn a_file_that_lacks_a_part_or_has_lists_of_labels_is_refused() {
     refused(jsonl([json!({"text": "to Oslo", "label": "go"})]), &joint(), &["no `fields`"]);
     refused(jsonl([json!({"text": "to Oslo", "spans": [[3, 7, "city"]]})]), &joint(), &["no `label`"]);
+    let mistyped = ReadOptions { spans: Some("spanz".into()), fields: Some(vec!["order".into()]), ..joint() };
+    refused(SHEET, &mistyped, &["spanz"]);
     let several = json!({"text": "to Oslo", "labels": ["go", "far"], "fields": {"city": "Oslo"}});
     refused(jsonl([several]), &joint(), &["one label a row"]);
 }

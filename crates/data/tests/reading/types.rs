@@ -10,7 +10,7 @@ fn typed(locale: &str, types: Value) -> ReadOptions {
 }
 
 fn read(locale: &str, own_type: Value, text: &str) -> Result<Value, String> {
-    typed(locale, json!({"f": own_type})).field_types().unwrap().read("f", text).unwrap()
+    typed(locale, json!({"f": own_type})).field_types().unwrap().read("f", text, text, None).unwrap()
 }
 
 #[test]
@@ -57,6 +57,8 @@ fn a_number_is_read_as_its_locale_writes_it() {
         ("de-CH", "CHF 1’200.50", 1200.5),
         ("fr-FR", "1\u{202f}200,5 €", 1200.5),
         ("es-MX", "1,200.5", 1200.5),
+        ("es-MX", "uno coma cinco", 1.5),
+        ("sv", "1 200,5 kr", 1200.5),
     ] {
         assert_eq!(read(locale, json!("number"), text), Ok(json!(number)), "{locale}: {text}");
     }
@@ -74,6 +76,8 @@ fn what_would_take_a_guess_gets_a_reason() {
         ("en-GB", "date", "next Monday", "not a calendar date"),
         ("en-GB", "date", "5-7 March 2026", "not a calendar date"),
         ("en-GB", "date", "the day before 5 March 2026", "not a calendar date"),
+        ("en-GB", "date", "second Monday of March 2026", "not a calendar date"),
+        ("en-US", "number", "2 100", "as en-US writes"),
         ("en-GB", "date", "30 February 2026", "no such day"),
         ("en-GB", "date", "Monday 5 March 2026", "weekday"),
         ("en-US", "date", "13/05/2026", "month would be 13"),
@@ -97,15 +101,38 @@ fn what_would_take_a_guess_gets_a_reason() {
 }
 
 #[test]
+fn a_number_is_read_with_what_touches_it() {
+    let read = |locale: &str, text: &str, value: &str| {
+        let types = typed(locale, json!({"f": "number"})).field_types().unwrap();
+        types.read("f", value, text, text.find(value)).unwrap().ok()
+    };
+    for text in ["$150 million", "$150k", "$1,150", "150.5", "$.150", "2150", "150万円"] {
+        assert_eq!(read("en", text, "150"), None, "{text}");
+    }
+    assert_eq!(read("fr", "2 150 €", "150"), None);
+    assert_eq!(read("en", "twenty five", "five"), None);
+    assert_eq!(read("en", "twenty-five", "twenty"), None);
+    for text in ["No.150", "A-150", "100-150 m of it", "2 150 kg", "(150), 3", "150, 200"] {
+        assert_eq!(read("en", text, "150"), Some(json!(150.0)), "{text}");
+    }
+    assert_eq!(read("en", "a balance of -$150", "150"), Some(json!(-150.0)));
+    let german = typed("de", json!({"sum": "number"}));
+    assert_eq!(rows("text;sum\n1,2 kg zu 1.200;1.200\n", &german), ["1,2 kg zu 1.200 => sum@10=1.200"]);
+}
+
+#[test]
 fn a_value_in_standard_form_becomes_the_text_that_it_was_read_from() {
-    let options = typed("en-GB", json!({"due": "date", "sum": "number", "count": "integer", "paid": "boolean"}));
-    let found = |text: &str, fields: Value| rows(jsonl([json!({"text": text, "fields": fields})]), &{
-        let mut options = options.clone();
-        options.types.retain(|name, _| fields.get(name).is_some());
-        options
-    })
-    .remove(0)
-    .replace(text, "");
+    let options =
+        typed("en-GB", json!({"due": "date", "sum": "number", "count": "integer", "paid": "boolean"}));
+    let found = |text: &str, fields: Value| {
+        rows(jsonl([json!({"text": text, "fields": fields})]), &{
+            let mut options = options.clone();
+            options.types.retain(|name, _| fields.get(name).is_some());
+            options
+        })
+        .remove(0)
+        .replace(text, "")
+    };
     for (text, fields, expected) in [
         ("Due on the 5 March 2026 of all days.", json!({"due": "2026-03-05"}), " => due@11=5 March 2026"),
         ("by March 5th, 2026", json!({"due": "2026-03-05 00:00:00"}), " => due@3=March 5th, 2026"),
@@ -113,6 +140,10 @@ fn a_value_in_standard_form_becomes_the_text_that_it_was_read_from() {
         ("from 4 March to 5 March.", json!({"due": "2026-03-05"}), " => due@16=5 March"),
         ("not 5 March 2025", json!({"due": "2026-03-05"}), " => due=2026-03-05"),
         ("£1,200.50 for 5, not 5.50", json!({"sum": 1200.5, "count": 5}), " => count@15=5, sum@2=1,200.50"),
+        ("3-5 items by 3 May", json!({"due": "2026-05-03"}), " => due@13=3 May"),
+        ("one of them wants 1", json!({"count": 1}), " => count@18=1"),
+        ("50 in, -$50 out", json!({"sum": -50}), " => sum@9=50"),
+        ("add .5 of it", json!({"sum": 0.5}), " => sum@4=.5"),
         ("twenty five or five", json!({"count": "5"}), " => count@15=five"),
         ("item A-12 at -12", json!({"sum": -12}), " => sum@13=-12"),
         ("it cost £20", json!({"sum": "£20", "paid": "Yes"}), " => paid=true, sum=£20"),

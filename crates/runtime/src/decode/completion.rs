@@ -54,8 +54,12 @@ impl CompletionRequest<'_> {
             Some(Answer::Label(label)) => label.clone(),
             Some(Answer::Labels(labels)) => serde_json::to_string(labels)?,
             Some(fields @ Answer::Fields(_)) => fields.to_json(self.text)["fields"].to_string(),
-            Some(record @ Answer::Record { label, .. }) => {
-                serde_json::json!({"label": label, "fields": record.to_json(self.text)["fields"]}).to_string()
+            Some(Answer::Record { .. }) => {
+                let mut record = prediction.to_json(self.text);
+                if let Some(members) = record.as_object_mut() {
+                    members.retain(|key, _| ["label", "fields", "values"].contains(&key.as_str()));
+                }
+                record.to_string()
             }
         };
         let mut completion =

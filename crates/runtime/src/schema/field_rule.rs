@@ -6,7 +6,7 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 
 use crate::row::{Field, Row, folded};
-use crate::text::offsets::{ends_word, occurrences, starts_word};
+use crate::text::offsets::{ends_word, in_other_case, occurrences, starts_word};
 use crate::typed::{FieldType, NamedType};
 
 /// A field with more distinct values is chosen from a list only if the recipe says so.
@@ -72,7 +72,7 @@ struct Usage<'a> {
     /// Whether any value comes with its place in the text.
     has_offsets: bool,
     counts: BTreeMap<&'a str, usize>,
-    /// How many values do not stand in their text.
+    /// How many values do not stand in their text, in any case.
     absent: usize,
 }
 
@@ -100,7 +100,7 @@ impl<'a> Usage<'a> {
             if !is_settled {
                 let fit = narrowest_fit(text, value);
                 self.values = self.values.max(fit);
-                self.absent += usize::from(fit == Values::Free);
+                self.absent += usize::from(fit == Values::Free && in_other_case(text, value).is_none());
             }
         }
         self.has_offsets |= !field.starts.is_empty();
@@ -188,6 +188,9 @@ mod tests {
         let city = |n: usize| (["to Oslo", "to Rome"][n % 2].into(), ["Oslo", "Rome"][n % 2].into());
         assert!(choices(None, city).is_empty());
         assert_eq!(choices(Some(NamedType::Choice), city), ["Oslo", "Rome"]);
+
+        let in_lower_case = |n: usize| (["to oslo", "to Rome"][n % 2].into(), ["Oslo", "Rome"][n % 2].into());
+        assert!(choices(None, in_lower_case).is_empty());
 
         let mistyped_order =
             |n: usize| (format!("order {}", n + usize::from(n.is_multiple_of(4))), n.to_string());

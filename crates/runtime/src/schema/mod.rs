@@ -10,7 +10,7 @@ use serde_json::{Map, Value};
 pub use self::field_rule::{FieldRule, Listed, Values};
 use crate::columns::Kind;
 use crate::row::{Answer, Field, Row, folded};
-use crate::text::offsets::{ValueSpan, value_offsets};
+use crate::text::offsets::{ValueSpan, in_other_case, value_offsets};
 use crate::typed::FieldType;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -62,6 +62,9 @@ impl Schema {
         if let Self::Fields { fields } | Self::Record { fields, .. } = self {
             for rule in fields.iter_mut().filter(|rule| rule.is_chosen()) {
                 rule.choices.extend(earlier.rule(&rule.name).into_iter().flat_map(|old| old.choices.clone()));
+                if rule.list == Listed::Never {
+                    rule.list = earlier.rule(&rule.name).map_or(rule.list, |old| old.list);
+                }
                 rule.choices.sort_by_cached_key(|choice| folded(choice));
                 rule.choices.dedup_by_key(|choice| folded(choice));
             }
@@ -110,10 +113,18 @@ impl Schema {
         self.rule(field).is_some_and(FieldRule::is_chosen)
     }
 
-    /// The part of an answer that is copied from the text: its fields, but for those chosen from a list.
-    pub fn copied(&self, answer: &Answer) -> Answer {
-        let fields = answer.fields().unwrap_or_default().iter();
-        Answer::Fields(fields.filter(|field| !self.is_chosen(&field.name)).cloned().collect())
+    /// The part of a row's answer that is copied: its fields but for those chosen from a list, in the text's own case.
+    pub fn copied(&self, row: &Row) -> Answer {
+        let fields = row.answer.fields().unwrap_or_default().iter();
+        let mut fields: Vec<Field> = fields.filter(|field| !self.is_chosen(&field.name)).cloned().collect();
+        let unplaced =
+            fields.iter_mut().filter(|field| field.starts.is_empty()).flat_map(|field| &mut field.values);
+        for value in unplaced.filter(|value| !row.text.contains(value.as_str())) {
+            if let Some(spelled) = in_other_case(&row.text, value) {
+                *value = spelled.into();
+            }
+        }
+        Answer::Fields(fields)
     }
 
     /// Gives each chosen value the spelling of its list, where the two differ only in case or spacing.

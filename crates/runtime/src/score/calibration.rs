@@ -30,6 +30,8 @@ pub struct Platt {
 }
 
 impl Platt {
+    pub const IDENTITY: Self = Self { slope: 1.0, intercept: 0.0 };
+
     fn logit(probability: f64) -> f64 {
         let probability = probability.clamp(1e-7, 1.0 - 1e-7);
         (probability / (1.0 - probability)).ln()
@@ -45,7 +47,7 @@ impl Platt {
 
     /// The line of greatest likelihood for probabilities and whether each was right. A weak prior holds it near the
     /// identity where they are few, and the targets allow for one mistake more than was seen.
-    pub fn fit(outcomes: &[(f64, bool)]) -> Option<Self> {
+    pub fn fit(outcomes: &[(f64, bool)]) -> Self {
         let doubt = (outcomes.len() as f64 + 2.0).recip();
         let target = |is_right: bool| if is_right { 1.0 - doubt } else { doubt };
         let points: Vec<(f64, f64)> = outcomes
@@ -64,8 +66,7 @@ impl Platt {
         let log_slope = minimize(|log_slope| loss(log_slope, best_intercept(log_slope)));
         // Two decimals, so that it is the same on every CPU.
         let rounded = |value: f64| (value * 100.0).round() / 100.0;
-        let line = Self { slope: rounded(log_slope.exp()), intercept: rounded(best_intercept(log_slope)) };
-        (!outcomes.is_empty()).then_some(line)
+        Self { slope: rounded(log_slope.exp()), intercept: rounded(best_intercept(log_slope)) }
     }
 }
 

@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 use super::counts::{Counts, share};
 use super::outcomes::{Outcome, outcomes};
 use super::statistics::{bootstrap, wilson};
-use crate::prediction::Prediction;
+use crate::prediction::{Extracted, Prediction};
 use crate::row::{Answer, Line, Row};
 
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
@@ -46,6 +46,9 @@ pub struct Metrics {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub covered_accuracy: Option<f64>,
     pub malformed: usize,
+    /// The typed values that were given as null, since their text has no standard form. They are scored by that text.
+    #[serde(default)]
+    pub unreadable: usize,
     pub rows: usize,
     /// Rows whose text also stands in the training set.
     pub overlap: usize,
@@ -270,6 +273,7 @@ impl Gold {
         let answered = predictions.iter().take(rows).filter(|prediction| prediction.answer.is_some()).count();
         let covered = rows - abstained;
         let outcomes = outcomes(&self.rows, predictions);
+        let is_unreadable = |value: &&Extracted| !value.withheld && matches!(value.standard, Some(Err(_)));
         let mut metrics = Metrics {
             accuracy: one_label.then_some(f1),
             micro_f1: (!one_label).then_some(f1),
@@ -287,6 +291,11 @@ impl Gold {
             coverage: share(covered, rows),
             covered_accuracy: (one_label && covered > 0).then(|| share(right, covered)),
             malformed: rows - answered,
+            unreadable: predictions
+                .iter()
+                .flat_map(|prediction| &prediction.values)
+                .filter(is_unreadable)
+                .count(),
             rows,
             overlap: self.overlap,
             per_label: BTreeMap::new(),
@@ -408,6 +417,9 @@ impl fmt::Display for Metrics {
             && let Some(accuracy) = self.covered_accuracy
         {
             write!(f, ", coverage {:.3} with accuracy {accuracy:.4}", self.coverage)?;
+        }
+        if self.unreadable > 0 {
+            write!(f, ", {} values with no standard form", self.unreadable)?;
         }
         if self.overlap > 0 {
             write!(f, ", {} also in training", self.overlap)?;

@@ -1,7 +1,7 @@
 //! Each score of a prediction, beside whether its label or value is right.
 
 use crate::prediction::{Extracted, Prediction};
-use crate::row::{Answer, Row};
+use crate::row::Row;
 
 pub struct Outcome {
     pub score: f64,
@@ -10,7 +10,7 @@ pub struct Outcome {
     pub is_given: bool,
 }
 
-/// `gold` is from [`Answer::items_with_offsets`]. Where both have an offset, that must be right too.
+/// `gold` is from `Answer::items_with_offsets`. Where both have an offset, that must be right too.
 pub fn is_right(gold: &[(&str, &str, Option<usize>)], value: &Extracted) -> bool {
     let has = |start: Option<usize>| gold.binary_search(&(&value.field, &value.text, start)).is_ok();
     let is_same = |(field, text, _): &(&str, &str, _)| *field == value.field && *text == value.text;
@@ -21,7 +21,7 @@ pub fn outcomes(rows: &[Row], predictions: &[Prediction]) -> Vec<Outcome> {
     let mut outcomes = Vec::new();
     for (row, prediction) in rows.iter().zip(predictions) {
         let gold = row.answer.items_with_offsets();
-        let gives_labels = !matches!(prediction.given(), None | Some(Answer::Record { label: None, .. }));
+        let gives_labels = !prediction.withholds_answer();
         for (label, &score) in &prediction.scores {
             outcomes.push(Outcome {
                 score,

@@ -81,6 +81,13 @@ pub fn occurrences(text: &str, value: &str) -> Vec<Range<usize>> {
     if whole.is_empty() { partial } else { whole }
 }
 
+/// How `text` spells a value that it has only in another case.
+pub fn in_other_case<'a>(text: &'a str, value: &str) -> Option<&'a str> {
+    let value = value.to_lowercase();
+    let found = text.get(occurrences(&text.to_lowercase(), &value).into_iter().next()?)?;
+    (found.to_lowercase() == value).then_some(found)
+}
+
 pub fn starts_word(text: &str, at: usize) -> bool {
     text[at..].starts_with(|next: char| !next.is_whitespace()) && !inside_word(text, at)
 }

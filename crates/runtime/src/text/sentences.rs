@@ -17,10 +17,11 @@ pub fn sentence_ends(text: &str) -> Vec<usize> {
         let last_word = sentence.split_whitespace().next_back().unwrap_or_default();
         let goes_on = if let Some(stem) = last_word.strip_suffix('.') {
             !ends_line && is_abbreviation(stem)
+        } else if ends_line && widest >= NARROWEST_WRAP && !last_word.ends_with(['!', '?']) {
+            let next_word = text[end..].chars().take_while(|one| !one.is_whitespace()).count();
+            next_word > 0 && column + next_word > widest
         } else {
-            let next_word = text[end..].chars().take_while(|one| !one.is_whitespace()).take(widest).count();
-            let is_full = widest >= NARROWEST_WRAP && next_word > 0 && column + next_word > widest;
-            ends_line && is_full && !last_word.ends_with(['!', '?'])
+            false
         };
         if !goes_on {
             ends.push(end);
@@ -32,7 +33,7 @@ pub fn sentence_ends(text: &str) -> Vec<usize> {
     ends
 }
 
-/// As `Dr`, `J`, `e.g`, or the `5` of `5. März`.
+/// As `Dr`, `J`, `e.g`, or the `5` of `5. Januar`.
 fn is_abbreviation(stem: &str) -> bool {
     let length = stem.chars().count();
     let is_short = length <= 4 && stem.starts_with(|first: char| !first.is_lowercase());
@@ -51,8 +52,8 @@ mod tests {
     #[test]
     fn an_abbreviation_and_a_wrapped_line_end_no_sentence() {
         assert_eq!(
-            sentences("Dr. J. Smith came on 5. März. It rained!\nplay jazz\nstop 東京です。次"),
-            ["Dr. J. Smith came on 5. März.", "It rained!", "play jazz", "stop 東京です。", "次"]
+            sentences("Dr. J. Smith came on 5. Januar. It rained!\nplay jazz\nstop 東京です。次"),
+            ["Dr. J. Smith came on 5. Januar.", "It rained!", "play jazz", "stop 東京です。", "次"]
         );
         let wrapped =
             "The parcel that I ordered last week was sent to my old flat in New\nYork, where nobody lives";

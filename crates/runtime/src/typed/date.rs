@@ -79,6 +79,12 @@ pub fn is_bare(text: &str, locale: &Locale) -> bool {
 impl Written {
     pub fn parse(text: &str, locale: &Locale) -> Result<Self, String> {
         let pieces = pieces(&plain(text));
+        // As in "the second Monday of March", whose number is no day.
+        let month = pieces.iter().position(|piece| named(&locale.months, piece).is_some());
+        let before_month = pieces[..month.unwrap_or(0)].iter().filter(|piece| !is_filler(piece));
+        if before_month.skip(1).any(|piece| named(&locale.weekdays, piece).is_some()) {
+            return Err(NOT_A_DATE.into());
+        }
         let (mut numbers, mut words): (Vec<String>, Vec<String>) =
             pieces.into_iter().partition(|piece| is_number(piece));
         // The last, since a weekday that comes first may be cut short to the same letters.
@@ -108,6 +114,10 @@ impl Written {
         let whole = |digits: &&str| digits.parse().ok().filter(|_| [2, 4].contains(&digits.len()));
         let year = year.map(|digits| whole(digits).ok_or(NOT_A_DATE)).transpose()?;
         Ok(Self { year, month, day, weekday })
+    }
+
+    pub fn has_year(&self) -> bool {
+        self.year.is_some()
     }
 
     /// Whether all that it says holds of `date`.

@@ -10,7 +10,7 @@ pub struct Locale {
     /// Such as `de-CH`.
     pub name: String,
     pub decimal_mark: char,
-    /// What may part groups of digits, beside a space or an apostrophe.
+    /// What may part groups of digits, beside a fixed space or an apostrophe.
     pub group_mark: Option<char>,
     /// Of a date in numbers whose year comes last. `None` where both orders are in use.
     pub date_order: Option<DateOrder>,
@@ -32,6 +32,11 @@ pub enum DateOrder {
 impl Locale {
     pub fn is_unstated(&self) -> bool {
         self.name.is_empty()
+    }
+
+    /// Whether a plain space may part groups of digits. Where commas do, it parts two numbers.
+    pub fn groups_by_spaces(&self) -> bool {
+        self.group_mark != Some(',')
     }
 
     /// With its numbers in digits, as `twenty-first` becomes `21st`. `None` for a language that `text2num` lacks.

@@ -5,6 +5,7 @@ pub mod locale;
 pub mod number;
 
 use std::collections::BTreeMap;
+use std::ops::Range;
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -12,6 +13,7 @@ use serde_json::Value;
 
 use self::locale::Locale;
 use crate::row::folded;
+use crate::text::offsets::occurrences;
 
 /// No date or number is longer, in bytes.
 pub const LONGEST: usize = 200;
@@ -49,10 +51,17 @@ impl FieldType {
 
     /// A value's standard form, or why it has none.
     pub fn read(&self, text: &str, locale: &Locale) -> Result<Value, String> {
+        self.read_within(text, 0..text.len(), locale)
+    }
+
+    fn read_within(&self, whole: &str, range: Range<usize>, locale: &Locale) -> Result<Value, String> {
+        let text = &whole[range.clone()];
         match self {
             _ if self.needs_locale() && text.len() > LONGEST => Err("it is too long".into()),
-            Self::Named(NamedType::Integer) => number::integer(text, locale).map(Value::from),
-            Self::Named(NamedType::Number) => number::read(text, locale).map(Value::from),
+            Self::Named(NamedType::Integer) => {
+                number::within(whole, range, locale).and_then(number::whole).map(Value::from)
+            }
+            Self::Named(NamedType::Number) => number::within(whole, range, locale).map(Value::from),
             Self::Named(NamedType::Date) => date::read(text, locale).map(|date| date.to_string().into()),
             Self::Named(NamedType::Boolean) => boolean(text, locale).map(Value::from),
             Self::Named(NamedType::Choice | NamedType::Text) => Ok(text.into()),
@@ -86,9 +95,19 @@ pub struct Types {
 }
 
 impl Types {
-    /// `None` for a field that has no type, or is plain text.
-    pub fn read(&self, field: &str, text: &str) -> Option<Result<Value, String>> {
+    /// The standard form of a `value` that starts at a byte of `text`, or else stands where it first does. `None` for a
+    /// field that has no type, or is plain text.
+    pub fn read(
+        &self,
+        field: &str,
+        value: &str,
+        text: &str,
+        start: Option<usize>,
+    ) -> Option<Result<Value, String>> {
         let own = self.fields.get(field).filter(|own| **own != FieldType::Named(NamedType::Text))?;
-        Some(own.read(text, &self.locale))
+        Some(match start.or_else(|| Some(occurrences(text, value).first()?.start)) {
+            Some(start) => own.read_within(text, start..start + value.len(), &self.locale),
+            None => own.read(value, &self.locale),
+        })
     }
 }

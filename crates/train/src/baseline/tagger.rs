@@ -99,7 +99,7 @@ impl Tagger {
         for row in rows {
             let words = featured_words(&row.text);
             let mut tags = vec![OUTSIDE; words.len()];
-            for span in value_offsets(&row.text, &schema.copied(&row.answer)) {
+            for span in value_offsets(&row.text, &schema.copied(row)) {
                 let field = *numbers.entry(span.field.to_owned()).or_insert_with(|| {
                     tagger.fields.push(span.field.into());
                     tagger.fields.len() - 1

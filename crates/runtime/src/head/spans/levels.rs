@@ -28,7 +28,7 @@ pub fn plan(schema: &Schema, rows: &[Row]) -> Vec<Vec<String>> {
     let mut counts: BTreeMap<Slot, usize> = copied.map(|rule| ((rule.name.as_str(), 0), 0)).collect();
     let mut overlaps: BTreeMap<(Slot, Slot), usize> = BTreeMap::new();
     for row in rows {
-        let answer = schema.copied(&row.answer);
+        let answer = schema.copied(row);
         let spans = with_depths(schema, value_offsets(&row.text, &answer));
         for (at, (slot, range)) in spans.iter().enumerate() {
             *counts.entry(*slot).or_default() += 1;

@@ -24,7 +24,7 @@ use crate::engine::{Engine, score_windows};
 use crate::example::{Example, Target};
 use crate::model::output::{Output, Reads};
 use crate::prediction::{Extracted, Prediction};
-use crate::row::{Answer, Field, Row};
+use crate::row::{Answer, Row};
 use crate::schema::{FieldRule, Schema, Values};
 use crate::score::calibration::{Platt, softmax};
 use crate::score::metrics::main_score;
@@ -59,10 +59,13 @@ pub struct Tagger {
     /// Whether an `I-` tag may start a span, as in a checkpoint that was trained on IOB1.
     #[serde(rename = "inside_opens", default, skip_serializing_if = "std::ops::Not::not")]
     iob1: bool,
+    /// Whether a span holds whole words, each of which takes its first token's tag.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    whole_words: bool,
     /// The fields that give a value once, however often the text has it.
     #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
     given_once: BTreeSet<String>,
-    /// From a span's probability to its score.
+    /// From a span's probability to its score. Until it is fitted, spans have no score.
     #[serde(skip_serializing_if = "Option::is_none")]
     span_scores: Option<Platt>,
     /// The score below which a label or a value is withheld.
@@ -102,6 +105,7 @@ impl NewHead for Tagger {
             nested_tags,
             choices,
             windows: Windows::new(&options),
+            whole_words: windows::spans_hold_whole_words(&options),
             given_once: repeats::given_once(&options.schema, options.rows),
             trains: options.trains,
             schema: options.schema,
@@ -138,8 +142,10 @@ impl Tagger {
 
     fn logits(&self, tokenizer: &Tokenizer, engine: &mut dyn Engine, texts: &[&str]) -> Result<Vec<Logits>> {
         let width = self.class_names.len();
-        let tokenized: Vec<Tokenized> =
-            texts.iter().map(|text| self.windows.tokenize(tokenizer, text)).collect::<Result<_>>()?;
+        let tokenized: Vec<Tokenized> = texts
+            .iter()
+            .map(|text| self.windows.tokenize(tokenizer, text, self.whole_words))
+            .collect::<Result<_>>()?;
         let ids: Vec<&[u32]> =
             tokenized.iter().flat_map(|text| &text.windows).map(|window| window.ids.as_slice()).collect();
         let mut scored = score_windows(engine, &ids, Self::READS, width)?.into_iter();
@@ -179,7 +185,7 @@ impl Tagger {
                 field: span.field.into(),
                 start: Some(span.range.start),
                 text: text[span.range].into(),
-                score: Some(self.span_scores.map_or(span.probability, |platt| platt.score(span.probability))),
+                score: self.span_scores.map(|platt| platt.score(span.probability)),
                 ..Extracted::default()
             }));
         }
@@ -217,7 +223,10 @@ impl Tagger {
         for value in &mut values {
             value.withheld = value.score.is_some_and(is_too_low);
         }
-        let fields = self.fields(&values);
+        let mut fields = Extracted::gather(&values);
+        for field in &mut fields {
+            field.list = self.schema.is_list(field);
+        }
         let label =
             prediction.scores.iter().find(|(_, score)| !is_too_low(**score)).map(|(label, _)| label.clone());
         Prediction {
@@ -226,23 +235,6 @@ impl Tagger {
             values,
             ..prediction
         }
-    }
-
-    /// In the order of their first values.
-    fn fields(&self, values: &[Extracted]) -> Vec<Field> {
-        let mut fields: Vec<Field> = Vec::new();
-        for value in values.iter().filter(|value| !value.withheld) {
-            let at = fields.iter().position(|field| field.name == value.field).unwrap_or(fields.len());
-            if at == fields.len() {
-                fields.push(Field { name: value.field.clone(), ..Field::default() });
-            }
-            fields[at].values.push(value.text.clone());
-            fields[at].starts.extend(value.start);
-        }
-        for field in &mut fields {
-            field.list = self.schema.is_list(field);
-        }
-        fields
     }
 
     fn decide_all(&self, rows: &[Row], logits: &[Logits]) -> Vec<Prediction> {
@@ -276,14 +268,14 @@ impl Tagger {
     }
 
     fn fit_scores(&mut self, rows: &[Row], logits: &[Logits]) {
-        self.span_scores = None;
+        self.span_scores = Some(Platt::IDENTITY);
         let mut outcomes = Vec::new();
         for (row, prediction) in rows.iter().zip(self.decide_all(rows, logits)) {
             let gold = row.answer.items_with_offsets();
             let spans = prediction.values.iter().filter(|value| value.start.is_some());
             outcomes.extend(spans.filter_map(|span| Some((span.score?, is_right(&gold, span)))));
         }
-        self.span_scores = Platt::fit(&outcomes);
+        self.span_scores = Some(Platt::fit(&outcomes));
 
         let places: Vec<Range<usize>> = self.placed_choices().map(|(_, classes)| classes).collect();
         for (choice, classes) in self.choices.iter_mut().zip(places) {
@@ -329,8 +321,8 @@ impl TaskHead for Tagger {
     }
 
     fn examples(&self, tokenizer: &Tokenizer, row: &Row, _: usize) -> Result<Vec<Example>> {
-        let Tokenized { words, windows } = self.windows.tokenize(tokenizer, &row.text)?;
-        let copied = self.schema.copied(&row.answer);
+        let Tokenized { words, windows } = self.windows.tokenize(tokenizer, &row.text, self.whole_words)?;
+        let copied = self.schema.copied(row);
         if let Some((name, value)) = copied.items_outside(&row.text).first() {
             bail!("the value {value:?} of `{name}` does not stand in the text");
         }
@@ -465,6 +457,11 @@ impl TaskHead for Tagger {
         let Some(parent) = (parent as &dyn Any).downcast_ref::<Self>() else { return };
         self.iob1 = parent.iob1;
         self.windows.inherit(&parent.windows);
+        for choice in self.choices.iter_mut().filter(|choice| !choice.values.contains(&None)) {
+            if parent.choices.iter().any(|old| old.field == choice.field && old.values.contains(&None)) {
+                choice.values.insert(0, None);
+            }
+        }
         if !self.trains && !parent.is_stock() && parent.schema.kind() == self.schema.kind() {
             *self = Self { windows: self.windows.clone(), abstain: None, ..parent.clone() };
         }
@@ -483,7 +480,7 @@ impl TaskHead for Tagger {
                 *self = iob1;
             }
         }
-        let spans: usize = rows.iter().map(|row| self.schema.copied(&row.answer).items().len()).sum();
+        let spans: usize = rows.iter().map(|row| self.schema.copied(row).items().len()).sum();
         let may_shift = may_shift_bias && spans >= ENOUGH_SPANS;
         let bias_shifts = if may_shift { self.shift_outside(rows, &mut logits) } else { Vec::new() };
         self.fit_scores(rows, &logits);

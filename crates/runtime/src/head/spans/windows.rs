@@ -21,9 +21,6 @@ const SAMPLE_ROWS: usize = 2000;
 pub struct Windows {
     #[serde(flatten)]
     pub lengths: Lengths,
-    /// Whether a span holds whole words, each of which takes its first token's tag.
-    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
-    whole_words: bool,
     /// The tokens of a usual training row, where those are short. A text that fills more than a window is then read
     /// in passages of whole sentences, of about this length.
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -61,7 +58,6 @@ impl Windows {
     pub fn new(options: &HeadOptions) -> Self {
         Self {
             lengths: options.reading.lengths(),
-            whole_words: spans_hold_whole_words(options),
             passage_length: None,
             follows_rows: options.trains && options.reading.max_length.is_none(),
         }
@@ -111,7 +107,7 @@ impl Windows {
         steps
     }
 
-    fn words(&self, text: &str, tokens: Vec<Range<usize>>) -> Vec<Word> {
+    fn words(text: &str, tokens: Vec<Range<usize>>, whole_words: bool) -> Vec<Word> {
         let mut words: Vec<Word> = Vec::new();
         for (token, range) in tokens.into_iter().enumerate() {
             let mut range = trimmed(text, range);
@@ -121,7 +117,7 @@ impl Windows {
             // A normalizer may have dropped the accent or the joiner that ends this character.
             let mut cursor = GraphemeCursor::new(text.floor_char_boundary(range.end - 1), text.len(), true);
             range.end = cursor.next_boundary(text, 0).ok().flatten().unwrap_or(range.end);
-            let inside_word = self.whole_words && !starts_word(text, range.start);
+            let inside_word = whole_words && !starts_word(text, range.start);
             match words.last_mut() {
                 Some(word) if inside_word || range.start < word.range.end => {
                     word.range.end = word.range.end.max(range.end);
@@ -153,9 +149,9 @@ impl Windows {
 
     /// Neighbouring windows of a passage overlap, and meet in the middle of the overlap, so each token has context on
     /// both sides.
-    pub fn tokenize(&self, tokenizer: &Tokenizer, text: &str) -> Result<Tokenized> {
+    pub fn tokenize(&self, tokenizer: &Tokenizer, text: &str, whole_words: bool) -> Result<Tokenized> {
         let (ids, tokens) = tokenizer.encode_with_offsets(text)?;
-        let words = self.words(text, tokens);
+        let words = Self::words(text, tokens, whole_words);
         let words_before = |token: usize| words.partition_point(|word| word.first_token < token);
         let size = self.lengths.max_length;
         let margin = self.margin();
@@ -181,11 +177,11 @@ impl Windows {
 }
 
 /// Whether at most one span in a hundred starts or ends inside a word.
-fn spans_hold_whole_words(options: &HeadOptions) -> bool {
+pub fn spans_hold_whole_words(options: &HeadOptions) -> bool {
     let mut spans = 0;
     let mut inside = 0;
     for row in options.rows {
-        for span in value_offsets(&row.text, &options.schema.copied(&row.answer)) {
+        for span in value_offsets(&row.text, &options.schema.copied(row)) {
             let range = trimmed(&row.text, span.range);
             spans += 1;
             if !starts_word(&row.text, range.start) || !ends_word(&row.text, range.end) {
