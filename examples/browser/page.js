@@ -1,4 +1,4 @@
-// Classifies a text and marks its spans as it is typed. docs/bindings.md says how to run it.
+// Classifies a text and marks its spans as it is typed. docs/shipping-to-a-browser.md says how to run it.
 
 import { load } from "toolkit";
 

@@ -86,7 +86,7 @@ impl Settings {
             class_weights: given.class_weights.clone(),
             swap_values: given.swap_values.unwrap_or(if generates { 0.6 } else { 0.2 }),
             fragments: given.fragments.unwrap_or(if generates { 0.0 } else { 0.3 }),
-            join_rows: given.join_rows.unwrap_or(if marks_spans { 0.25 } else { 0.0 }),
+            join_rows: given.join_rows.unwrap_or(if marks_spans { 0.15 } else { 0.0 }),
             freeze: given.freeze,
             lora: given.lora,
             seed: given.seed,

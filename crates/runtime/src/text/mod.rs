@@ -9,5 +9,6 @@ pub mod rule;
 pub mod sentences;
 pub mod tags;
 pub mod tokenizer;
+pub mod transitions;
 pub mod vocab;
 pub mod words;

@@ -2,6 +2,10 @@
 
 use std::collections::{HashMap, HashSet};
 
+use ndarray::{Array1, Array2, ArrayView1};
+
+use super::transitions::Transitions;
+
 #[derive(Clone, Debug)]
 pub struct Tag {
     /// `None` outside any span.
@@ -67,6 +71,8 @@ pub struct TagSet {
     by_field: HashMap<String, Vec<usize>>,
     /// For each tag, those that it can carry on.
     predecessors: Vec<Vec<usize>>,
+    /// What each tag adds to a path after each other, where training rows have shown that.
+    steps: Option<Array2<f32>>,
 }
 
 impl TagSet {
@@ -80,7 +86,18 @@ impl TagSet {
             let own = by_field[tag.field.as_deref().unwrap_or_default()].iter().copied();
             own.filter(|other| tag.carries_on(&tags[*other])).collect()
         };
-        Self { predecessors: tags.iter().map(carried_on).collect(), by_field, tags }
+        Self { predecessors: tags.iter().map(carried_on).collect(), by_field, tags, steps: None }
+    }
+
+    /// Has [`best_path`] avoid the pairs of tags that are rare in training.
+    pub fn with_transitions(mut self, names: &[String], transitions: &Transitions) -> Self {
+        self.steps = transitions.penalties(names);
+        for ((from, to), step) in self.steps.iter_mut().flat_map(|steps| steps.indexed_iter_mut()) {
+            if !self.tags[to].opens && !self.tags[to].carries_on(&self.tags[from]) {
+                *step = f32::NEG_INFINITY;
+            }
+        }
+        self
     }
 
     pub fn has(&self, field: &str) -> bool {
@@ -103,6 +120,9 @@ impl TagSet {
 
 /// The likeliest tags among which every `I-` carries on a span of its own field (Viterbi).
 pub fn best_path(set: &TagSet, logits: &[&[f32]]) -> Vec<usize> {
+    if let (Some(steps), Some(outside)) = (&set.steps, set.target(None, true, false)) {
+        return best_path_by_steps(steps, outside, logits);
+    }
     let TagSet { tags, predecessors, .. } = set;
     // For each tag, the score of the best path that ends in it. A text starts outside any span.
     let mut totals: Vec<f32> =
@@ -133,6 +153,32 @@ pub fn best_path(set: &TagSet, logits: &[&[f32]]) -> Vec<usize> {
     path
 }
 
+/// The same, where each pair of tags has a score of its own.
+fn best_path_by_steps(steps: &Array2<f32>, outside: usize, logits: &[&[f32]]) -> Vec<usize> {
+    // For each word and tag, the score of the best path that ends there.
+    let mut totals: Vec<Array1<f32>> = Vec::with_capacity(logits.len());
+    for word_logits in logits {
+        let mut best = steps.row(outside).to_owned();
+        if let Some(before) = totals.last() {
+            let highest = before.fold(f32::MIN, |a, b| a.max(*b));
+            best.fill(f32::NEG_INFINITY);
+            for (total, onward) in before.iter().zip(steps.rows()) {
+                best.zip_mut_with(&onward, |best, step| *best = best.max(total - highest + step));
+            }
+        }
+        totals.push(best + ArrayView1::from(*word_logits));
+    }
+    let mut path = Vec::with_capacity(logits.len());
+    let mut next = outside;
+    for word_totals in totals.iter().rev() {
+        let with_step = (word_totals + &steps.column(next)).to_vec();
+        next = best_of(&with_step, 0..with_step.len()).unwrap_or(outside);
+        path.push(next);
+    }
+    path.reverse();
+    path
+}
+
 fn best_of(totals: &[f32], among: impl Iterator<Item = usize>) -> Option<usize> {
     among.max_by(|a, b| totals[*a].total_cmp(&totals[*b]))
 }
@@ -144,6 +190,20 @@ mod tests {
     fn parse(names: &str, iob1: bool) -> TagSet {
         let names: Vec<String> = names.split(' ').map(String::from).collect();
         TagSet::new(&names, iob1)
+    }
+
+    #[test]
+    fn two_spans_side_by_side_need_more_evidence_where_training_has_none() {
+        let names: Vec<String> = ["O", "B-a", "I-a"].map(String::from).into();
+        let path = |seen: &[usize], logits: &[&[f32]]| {
+            let transitions = Transitions::count(&names, 0, std::iter::repeat_n(seen, 100));
+            best_path(&parse("O B-a I-a", false).with_transitions(&names, &transitions), logits)
+        };
+        let in_doubt: [&[f32]; 3] = [&[0.0, 9.0, 0.0], &[0.0, 5.0, 4.0], &[9.0, 0.0, 0.0]];
+        assert_eq!(path(&[0, 1, 2], &in_doubt), [1, 2, 0]);
+        assert_eq!(path(&[1, 1, 1, 0, 1, 2], &in_doubt), [1, 1, 0]);
+        assert_eq!(path(&[0, 1, 2], &[&[0.0, 9.0, 0.0], &[0.0, 9.0, 0.0]]), [1, 1]);
+        assert_eq!(path(&[0, 1, 2], &[&[0.0, 1.0, 30.0], &[0.0, 0.0, 9.0]]), [1, 2]);
     }
 
     #[test]

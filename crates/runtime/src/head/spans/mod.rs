@@ -1,16 +1,19 @@
 //! The `spans` head: a whole record from one pass. Each word's tags are decoded to spans of the user's own text, and the
 //! label and the closed fields are chosen beside them. Offsets here are bytes.
 
+mod calibration;
 mod choices;
+mod description;
 mod levels;
 mod repeats;
+mod targets;
 mod windows;
 
 use std::any::Any;
 use std::collections::BTreeSet;
 use std::ops::Range;
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, ensure};
 use serde::{Deserialize, Serialize};
 use web_time::Instant;
 
@@ -21,25 +24,15 @@ use super::interface::{Calibrated, HeadOptions, Lengths, NewHead, TaskHead, Vali
 use crate::columns::Kind;
 use crate::decode::options::DecodeOptions;
 use crate::engine::{Engine, score_windows};
-use crate::example::{Example, Target};
+use crate::example::Example;
 use crate::model::output::{Output, Reads};
 use crate::prediction::{Extracted, Prediction};
 use crate::row::{Answer, Row};
 use crate::schema::{FieldRule, Schema, Values};
 use crate::score::calibration::{Platt, softmax};
-use crate::score::metrics::main_score;
-use crate::score::outcomes::is_right;
-use crate::text::offsets::value_offsets;
 use crate::text::tags::{Tag, TagSet};
 use crate::text::tokenizer::Tokenizer;
-
-/// In the loss, a choice for the whole text counts for this share of the text's words, and for at least one.
-const CHOICE_WEIGHT: f32 = 0.25;
-/// What is tried as a shift of the outside tag's logit.
-const OUTSIDE_SHIFTS: [f32; 8] = [-0.5, -1.0, -1.5, -2.0, -2.5, -3.0, -3.5, -4.0];
-/// A shift is taken if it gains this much F1, on at least so many validation spans.
-const LEAST_GAIN: f64 = 0.005;
-const ENOUGH_SPANS: usize = 300;
+use crate::text::transitions::Transitions;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Tagger {
@@ -62,6 +55,9 @@ pub struct Tagger {
     /// Whether a span holds whole words, each of which takes its first token's tag.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     whole_words: bool,
+    /// For each level.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    transitions: Vec<Transitions>,
     /// The fields that give a value once, however often the text has it.
     #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
     given_once: BTreeSet<String>,
@@ -110,6 +106,7 @@ impl NewHead for Tagger {
             trains: options.trains,
             schema: options.schema,
             iob1: false,
+            transitions: Vec::new(),
             span_scores: None,
             abstain: None,
             levels: Vec::new(),
@@ -236,55 +233,6 @@ impl Tagger {
             ..prediction
         }
     }
-
-    fn decide_all(&self, rows: &[Row], logits: &[Logits]) -> Vec<Prediction> {
-        rows.iter().zip(logits).map(|(row, logits)| self.decide(&row.text, logits)).collect()
-    }
-
-    /// A tagger misses the names that training never showed it more often than it makes one up. Where validation shows
-    /// that, the outside tag is made less likely. `logits` get the shifts that are returned.
-    fn shift_outside(&self, rows: &[Row], logits: &mut [Logits]) -> Vec<f32> {
-        let outside = |level: &Level| Some(level.classes.start + level.tags.target(None, true, false)?);
-        let outside: Vec<usize> = self.levels.iter().filter_map(outside).collect();
-        let mut applied = 0.0;
-        let mut score_with = |shift: f32| {
-            let of_words = logits.iter_mut().flat_map(|text| &mut text.by_byte[..text.words.len()]);
-            for (_, word) in of_words {
-                outside.iter().for_each(|class| word[*class] += shift - applied);
-            }
-            applied = shift;
-            main_score(rows, &self.decide_all(rows, logits))
-        };
-        let mut best = (score_with(0.0) + LEAST_GAIN, 0.0);
-        for shift in OUTSIDE_SHIFTS {
-            let score = score_with(shift);
-            if score > best.0 {
-                best = (score, shift);
-            }
-        }
-        let (_, shift) = best;
-        score_with(shift);
-        (0..self.tag_count()).map(|class| if outside.contains(&class) { shift } else { 0.0 }).collect()
-    }
-
-    fn fit_scores(&mut self, rows: &[Row], logits: &[Logits]) {
-        self.span_scores = Some(Platt::IDENTITY);
-        let mut outcomes = Vec::new();
-        for (row, prediction) in rows.iter().zip(self.decide_all(rows, logits)) {
-            let gold = row.answer.items_with_offsets();
-            let spans = prediction.values.iter().filter(|value| value.start.is_some());
-            outcomes.extend(spans.filter_map(|span| Some((span.score?, is_right(&gold, span)))));
-        }
-        self.span_scores = Some(Platt::fit(&outcomes));
-
-        let places: Vec<Range<usize>> = self.placed_choices().map(|(_, classes)| classes).collect();
-        for (choice, classes) in self.choices.iter_mut().zip(places) {
-            choice.fit_temperature(rows.iter().zip(logits).filter_map(|(row, logits)| {
-                let (_, mean) = logits.by_byte.get(logits.words.len())?;
-                Some((&row.answer, &mean[classes.clone()]))
-            }));
-        }
-    }
 }
 
 impl TaskHead for Tagger {
@@ -301,17 +249,24 @@ impl TaskHead for Tagger {
     }
 
     fn fit_lengths(&mut self, tokenizer: &Tokenizer, rows: &[Row], positions: usize) -> Result<()> {
+        if self.trains && self.transitions.is_empty() {
+            self.prepare(tokenizer)?;
+            self.transitions = self.count_transitions(rows);
+        }
         self.windows.fit(tokenizer, rows, positions)
     }
 
     fn prepare(&mut self, _: &Tokenizer) -> Result<()> {
         self.class_names = self.all_class_names();
         self.levels.clear();
-        for names in std::iter::once(&self.tag_names).chain(&self.nested_tags) {
+        for (level, names) in std::iter::once(&self.tag_names).chain(&self.nested_tags).enumerate() {
             ensure!(!names.is_empty(), "a level of the spans head has no tags");
+            let mut tags = TagSet::new(names, self.iob1);
+            if let Some(transitions) = self.transitions.get(level) {
+                tags = tags.with_transitions(names, transitions);
+            }
             let start = self.tag_count();
-            self.levels
-                .push(Level { tags: TagSet::new(names, self.iob1), classes: start..start + names.len() });
+            self.levels.push(Level { tags, classes: start..start + names.len() });
         }
         Ok(())
     }
@@ -321,45 +276,7 @@ impl TaskHead for Tagger {
     }
 
     fn examples(&self, tokenizer: &Tokenizer, row: &Row, _: usize) -> Result<Vec<Example>> {
-        let Tokenized { words, windows } = self.windows.tokenize(tokenizer, &row.text, self.whole_words)?;
-        let copied = self.schema.copied(row);
-        if let Some((name, value)) = copied.items_outside(&row.text).first() {
-            bail!("the value {value:?} of `{name}` does not stand in the text");
-        }
-        let spans = value_offsets(&row.text, &copied);
-        let in_doubt = repeats::words_in_doubt(&row.text, &copied, &spans, &words);
-        let tags = levels::word_tags(&self.levels, spans, &words)?;
-        let among =
-            |classes: &Range<usize>| (!self.is_stock()).then_some(classes.start as u32..classes.end as u32);
-        let mut examples = Vec::new();
-        for window in windows.into_iter().filter(|window| !window.words.is_empty()) {
-            let mut targets = Vec::new();
-            for &(word, position) in &window.words {
-                for (level, tags) in self.levels.iter().zip(&tags) {
-                    let class = (level.classes.start + tags[word]) as u32;
-                    targets.push(Target {
-                        position: Some(position),
-                        classes: if in_doubt[word] { Vec::new() } else { vec![(class, 1.0)] },
-                        among: among(&level.classes),
-                        about: Some(words[word].range.start),
-                    });
-                }
-            }
-            let share: f32 = std::env::var("X_WEIGHT").map_or(CHOICE_WEIGHT, |w| w.parse().unwrap());
-            let weight = (share * window.words.len() as f32).max(1.0);
-            for (choice, classes) in self.placed_choices() {
-                let Some(right) = choice.target(&row.answer)? else { continue };
-                targets.push(Target {
-                    position: None,
-                    classes: vec![((classes.start + right) as u32, weight)],
-                    among: among(&classes),
-                    about: Some(row.text.len()),
-                });
-            }
-            examples.push(Example { ids: window.ids, shared: 0, targets });
-        }
-        ensure!(!examples.is_empty(), "the text has no word");
-        Ok(examples)
+        self.windows_with_targets(tokenizer, row)
     }
 
     fn predict(
@@ -379,43 +296,7 @@ impl TaskHead for Tagger {
     }
 
     fn decoding_steps(&self) -> Vec<String> {
-        let mut steps = self.windows.steps();
-        steps.push(
-            "A word is a token without the white space around it, joined to any that shares a character with it. With \
-             `whole_words` in the manifest, tokens that start inside a word join it too. A word has its first token's logits, in \
-             the order of the manifest's `tags`."
-                .into(),
-        );
-        steps.push(
-            "Take the tags with the highest sum of logits among which each `I-` or `E-` tag continues a span of its own field \
-             (Viterbi). With `inside_opens` in the manifest, an `I-` tag may start one."
-                .into(),
-        );
-        if !self.nested_tags.is_empty() {
-            steps.push("Do the same with the logits that follow, for each list of `nested_tags`.".into());
-        }
-        steps.push(
-            "A span runs from its first word's start to its last word's end, in code points of the text."
-                .into(),
-        );
-        steps.push(
-            "Its probability is the product of its words' softmax for their tags, and of the next word's for not continuing \
-             it. Its score is sigmoid(`slope` x logit(probability) + `intercept`), from the manifest's `span_scores`."
-                .into(),
-        );
-        if !self.given_once.is_empty() {
-            steps.push(
-                "Of equal values of a field in `given_once`, keep the one with the highest score.".into(),
-            );
-        }
-        if !self.choices.is_empty() {
-            steps.push(
-                "The last logits belong to the manifest's `choices`, one to each of their `values`. Average them over all \
-                 words. For each choice, take softmax(logits / `temperature`) and give the first of the highest."
-                    .into(),
-            );
-        }
-        steps
+        self.describe_decoding()
     }
 
     /// Those of each level, and of each choice, sum to 1.
@@ -457,6 +338,9 @@ impl TaskHead for Tagger {
         let Some(parent) = (parent as &dyn Any).downcast_ref::<Self>() else { return };
         self.iob1 = parent.iob1;
         self.windows.inherit(&parent.windows);
+        if !self.trains {
+            self.transitions.clone_from(&parent.transitions);
+        }
         for choice in self.choices.iter_mut().filter(|choice| !choice.values.contains(&None)) {
             if parent.choices.iter().any(|old| old.field == choice.field && old.values.contains(&None)) {
                 choice.values.insert(0, None);
@@ -468,23 +352,7 @@ impl TaskHead for Tagger {
     }
 
     fn calibrate(&mut self, validation: Validation) -> Result<Calibrated> {
-        let Validation { tokenizer, load_engine, rows, foreign_weights, may_shift_bias } = validation;
-        let texts: Vec<&str> = rows.iter().map(|row| row.text.as_str()).collect();
-        let mut logits = self.logits(tokenizer, &mut *load_engine(), &texts)?;
-        // IOB1 has the same tags as BIO, so only the answers tell which of them a checkpoint was trained on.
-        if foreign_weights {
-            let mut iob1 = Self { iob1: true, ..self.clone() };
-            iob1.prepare(tokenizer)?;
-            let score = |head: &Self| main_score(rows, &head.decide_all(rows, &logits));
-            if score(&iob1) > score(self) {
-                *self = iob1;
-            }
-        }
-        let spans: usize = rows.iter().map(|row| self.schema.copied(row).items().len()).sum();
-        let may_shift = may_shift_bias && spans >= ENOUGH_SPANS;
-        let bias_shifts = if may_shift { self.shift_outside(rows, &mut logits) } else { Vec::new() };
-        self.fit_scores(rows, &logits);
-        Ok(Calibrated { predictions: Some(self.decide_all(rows, &logits)), bias_shifts })
+        self.fit_on(validation)
     }
 
     fn abstain(&self) -> Option<f64> {

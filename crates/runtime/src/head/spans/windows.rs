@@ -11,6 +11,7 @@ use crate::row::Row;
 use crate::text::offsets::{ends_word, starts_word, value_offsets};
 use crate::text::sentences::sentence_ends;
 use crate::text::tokenizer::Tokenizer;
+use crate::text::words::words;
 
 /// The least and the most tokens of a window that is fitted to the training rows.
 const SHORTEST: usize = 48;
@@ -46,6 +47,11 @@ pub struct Window {
 pub struct Tokenized {
     pub words: Vec<Word>,
     pub windows: Vec<Window>,
+}
+
+/// By Unicode's rules, where no tokens are needed.
+pub fn plain_words(text: &str) -> Vec<Word> {
+    words(text).map(|range| Word { first_token: 0, range }).collect()
 }
 
 /// The words that a range of bytes touches.
