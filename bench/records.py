@@ -55,7 +55,7 @@ def compare(recipe: str, models: list[str]) -> None:
 
 
 def snips() -> None:
-    compare("public", ["snips-record", "snips-minilm"])
+    compare("public", ["snips-record", "snips-timed"])
 
 
 def wnut() -> None:
@@ -73,12 +73,13 @@ def joined(rows: list[Any], between: str) -> dict[str, Any]:
         shift = len(text)
         spans += [span | {"start": span["start"] + shift, "end": span["end"] + shift} for span in row["spans"]]
         text += row["text"] + between
-    return {"text": text, "spans": spans}
+    # Only the spans are read of the scores, so a joint model's label may be any.
+    return {"text": text, "spans": spans, "label": "any"}
 
 
 def documents() -> None:
     """Models that have learnt from single sentences, on their test sentences joined end to end."""
-    for model, test in [("snips-minilm", "snips/test.jsonl"), ("wnut-roberta", "wnut17/test.conll")]:
+    for model, test in [("snips-record", "snips/test.jsonl"), ("wnut-roberta", "wnut17/test.conll")]:
         folder("public", "stage", model)
         lines = toolkit("public", "inspect", ROOT / "datasets/public" / test, "--rows", "--kind", "extract")
         rows = [json.loads(line) for line in lines.splitlines()]

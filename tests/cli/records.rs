@@ -140,6 +140,10 @@ fn init_gives_a_sheet_with_closed_and_typed_columns_an_encoder() {
     let recipe = fs::read_to_string(project.path("recipes/default.toml")).unwrap();
     assert!(recipe.contains("kind = \"joint\"") && recipe.contains("MiniLM"), "{recipe}");
     project.run("phase prepare").exits(0).says("`priority` is not copied");
+    project
+        .run("phase prepare --set tasks.rows.locale=en-US")
+        .exits(0)
+        .says("`due` is not found in the text of");
     project.run("status --set tasks.rows.locale=nowhere").exits(2).says("the locale `nowhere` is not known");
 }
 

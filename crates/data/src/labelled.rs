@@ -91,6 +91,7 @@ impl Labelled {
         if added.is_empty() {
             return Err(no_rows(name, self.set_aside.last()));
         }
+        standard_forms::warn_of_unfound(name, types, added);
         let is_hidden = |row: &Row| row.answer.label().is_some_and(labels::is_hidden);
         let is_known = options.known_labels.iter().any(|label| labels::is_hidden(label))
             || self.rows[..rows_before].iter().any(is_hidden);

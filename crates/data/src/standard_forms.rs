@@ -3,12 +3,15 @@
 
 use std::ops::Range;
 
+use jiff::ToSpan;
 use jiff::civil::{Date, DateTime, Time};
-use toolkit_runtime::row::Field;
+use toolkit_runtime::row::{self, Field, Line, Row};
 use toolkit_runtime::text::offsets::{ends_word, occurrences, starts_word};
 use toolkit_runtime::typed::date::{self, Written};
 use toolkit_runtime::typed::locale::Locale;
 use toolkit_runtime::typed::{FieldType, LONGEST, NamedType, Types, number};
+
+use crate::notice;
 
 /// Of one date or number.
 const MOST_WORDS: usize = 10;
@@ -47,6 +50,30 @@ pub fn align(types: &Types, text: &str, fields: &mut [Field]) -> Result<(), Stri
     Ok(())
 }
 
+/// Tells of the dates and numbers that no text has. They are not learnt, and count as missed.
+pub fn warn_of_unfound(file: &str, types: &Types, rows: &[Row]) {
+    for (name, _) in types.fields.iter().filter(|(_, own)| own.needs_locale()) {
+        let unfound = |row: &Row| {
+            let outside = row.answer.items_outside(&row.text);
+            outside
+                .into_iter()
+                .find(|(field, value)| field == name && !value.is_empty())
+                .map(|(_, value)| value.to_owned())
+        };
+        let (lines, values): (Vec<&Line>, Vec<String>) =
+            rows.iter().filter_map(|row| Some((&row.line, unfound(row)?))).unzip();
+        if let Some(first) = values.first() {
+            notice::warn(format!(
+                "{file}: `{name}` is not found in the text of {} rows, such as {first:?}, on {}; they cannot be learnt, and count \
+                 as missed. Write values as 2026-03-05 or 1200.5, and check that the texts are in {}",
+                values.len(),
+                row::lines(lines),
+                types.locale.name
+            ));
+        }
+    }
+}
+
 /// A whole date goes before one without a year, and a month's name before figures such as 3-5 that may be anything.
 fn date_places(
     text: &str,
@@ -68,8 +95,11 @@ fn number_places(
     value: &str,
     locale: &Locale,
 ) -> Vec<Range<usize>> {
-    let standard = value.trim().parse().ok();
     let local = local(text, value, number::read, locale);
+    // A sheet may have been saved with decimal commas, whatever the texts have.
+    let with_point =
+        || value.trim().replace(',', ".").parse().ok().filter(|_| number::read(value, locale).is_err());
+    let standard = value.trim().parse().ok().or_else(with_point);
     let is_verbatim = |range: &Range<usize>| text[range.clone()] == *value.trim();
     let meant =
         written.iter().filter(|(range, own)| [standard, local].contains(&Some(*own)) || is_verbatim(range));
@@ -87,8 +117,11 @@ fn best<'a, T: 'a, Rank: Ord>(
     places.filter(|place| Some(rank(place)) == highest).map(|(range, _)| range.clone()).collect()
 }
 
-/// A spreadsheet or a database adds midnight to a date.
+/// A spreadsheet or a database adds midnight to a date, or gives Excel's count of days.
 fn standard_date(value: &str) -> Option<Date> {
+    if let Some(days) = value.trim().parse::<i32>().ok().filter(|days| (10_000..100_000).contains(days)) {
+        return Date::constant(1899, 12, 30).checked_add(days.days()).ok();
+    }
     let parsed: DateTime = value.trim().trim_end_matches('Z').parse().ok()?;
     (parsed.time() == Time::midnight()).then_some(parsed.date())
 }
@@ -100,7 +133,8 @@ fn local<T>(
     read: fn(&str, &Locale) -> Result<T, String>,
     locale: &Locale,
 ) -> Option<T> {
-    read(value, locale).ok().filter(|_| occurrences(text, value).is_empty())
+    let is_whole = |range: &Range<usize>| starts_word(text, range.start) && ends_word(text, range.end);
+    read(value, locale).ok().filter(|_| !occurrences(text, value).iter().any(is_whole))
 }
 
 /// Gives each value the text of the first of its `places`, and its offset too if no value has several. A value that has

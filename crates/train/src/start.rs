@@ -242,6 +242,15 @@ impl Start {
         Ok(())
     }
 
+    /// The best of several epochs is often only the luckiest. A search's student does not overfit its teacher's answers, nor
+    /// a tagger its rows within the default schedule, and both gain most as the learning rate comes down.
+    pub fn keeps_last_epoch(&self) -> bool {
+        let given = &self.options.train;
+        let is_usual_tagger =
+            self.output.reads == Reads::EachToken && given.epochs.is_none() && given.patience.is_none();
+        is_usual_tagger || (self.options.student.is_some() && !self.output.generates())
+    }
+
     /// The training of the base, cut to `layers`.
     pub fn training<'a>(
         &'a self,
@@ -259,7 +268,7 @@ impl Start {
             validation,
             spare: &[],
             has_seen_validation: false,
-            keeps_last_epoch: self.options.student.is_some() && !self.output.generates(),
+            keeps_last_epoch: self.keeps_last_epoch(),
             settings: self.settings(&architecture),
             clock: Clock::Unlimited,
             device,

@@ -31,8 +31,7 @@ pub struct Training<'a> {
     pub spare: &'a [Row],
     /// Whether they are among `train` from the start, so that a score on them would say nothing.
     pub has_seen_validation: bool,
-    /// A search's student does not overfit its teacher's answers. The best of its many epochs would only be the luckiest,
-    /// and flatter it beside the other candidates.
+    /// Whatever validation says.
     pub keeps_last_epoch: bool,
     pub settings: Settings,
     pub clock: Clock,
