@@ -74,7 +74,7 @@ def texts_of(artifact: str) -> list[str]:
 def tell_agreement(place: str, artifact: str, answers: list[Any]) -> None:
     printed = [json.loads(line) for line in command("predict", artifact, TESTS[artifact]).splitlines()]
     pairs = zip(answers, printed, strict=True)
-    same = sum(all(one.get(key) == other.get(key) for key in ["label", "spans"]) for one, other in pairs)
+    same = sum(all(one.get(key) == other.get(key) for key in ["label", "fields"]) for one, other in pairs)
     print(f"{place}, {artifact}: {same} of {len(printed)} answers are those of `predict`", flush=True)
 
 

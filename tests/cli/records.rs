@@ -224,6 +224,23 @@ fn a_tagger_that_has_learnt_from_single_sentences_reads_a_long_document() {
 }
 
 #[test]
+fn a_tagger_ends_soon_after_validation_is_solved_unless_its_epochs_are_given() {
+    let project = Project::on("bert");
+    project.write("validation.jsonl", jsonl(&rows(400..640)));
+    project.edit_recipe("\"classify\"", "'extract'\nvalidation = '../validation.jsonl'");
+    let steps = |more: &str| {
+        let report =
+            read_json(project.ok(&format!("phase train{more}")).folder("train tiny").join("report.json"));
+        assert!(number(&report["validation"]) >= 0.98);
+        report["steps"].as_u64().unwrap()
+    };
+    project.edit_recipe("epochs = 5, ", "");
+    // An epoch has 15 steps.
+    assert_eq!(steps("") % 15, 4);
+    assert_eq!(steps(" --set models.tiny.train={epochs=8,patience=0}"), 8 * 15);
+}
+
+#[test]
 fn prepare_advises_once_on_generating_what_a_head_could_answer() {
     let project = Project::new();
     let second = "--set models.other={task='intent',base='../base',head='generate'}";

@@ -16,12 +16,14 @@ use crate::checkpoint::{History, State};
 use crate::device::Diverged;
 use crate::finish::Calibration;
 use crate::schedule::{Cut, Schedule};
-use crate::training::{Clock, Training, validate};
+use crate::training::{Clock, ENOUGH_VALIDATION, Training, validate};
 
 /// A GPU's losses are read after this many steps, so that it is not made to wait in between.
 const STEPS_UNREAD: usize = 16;
 /// The pace is trusted once this share of the budget has been spent at it.
 const PACE_SHOWN: f64 = 0.1;
+/// From this validation score, further epochs have little to gain.
+const SOLVED: f64 = 0.98;
 
 /// The rows of each epoch.
 pub struct Course<'a> {
@@ -113,6 +115,7 @@ impl<'a> Epochs<'a> {
         let loss = losses.iter().sum::<f32>() / losses.len() as f32;
         let epochs = self.training.settings.epochs;
         let stops_early = self.stop_if_stalled();
+        let is_solved = self.stop_if_solved();
         // An epoch that the log shows has been saved.
         if !self.is_over() {
             self.save()?;
@@ -125,6 +128,11 @@ impl<'a> Epochs<'a> {
             let patience = self.training.settings.patience;
             log::info(format_args!(
                 "train {name}: stopping early, after one more epoch: validation has not improved for {patience}"
+            ));
+        }
+        if is_solved {
+            log::info(format_args!(
+                "train {name}: stopping early, after a quarter of an epoch: validation has reached {SOLVED}"
             ));
         }
         Ok(())
@@ -165,18 +173,30 @@ impl<'a> Epochs<'a> {
     /// run has most left to gain.
     fn stop_if_stalled(&mut self) -> bool {
         let patience = self.training.settings.patience;
-        let at = self.first_step();
-        let end = at + self.course.held_out.steps_per_epoch();
         let has_stalled = self.training.chooses_epoch()
             && patience > 0
             && self.state.history.epochs_without_gain() >= patience
-            && at > self.schedule().warmup_steps();
-        let stops =
-            has_stalled && end < self.schedule().end() && !matches!(self.training.clock, Clock::Replay(_));
-        if stops {
+            && self.first_step() > self.schedule().warmup_steps();
+        has_stalled && self.end_within(self.course.held_out.steps_per_epoch())
+    }
+
+    /// Returns whether it cut the schedule.
+    fn stop_if_solved(&mut self) -> bool {
+        let is_solved = self.training.stops_when_solved
+            && self.training.validation.len() >= ENOUGH_VALIDATION
+            && self.state.history.scores.last().is_some_and(|score| *score >= SOLVED);
+        is_solved && self.end_within(self.course.held_out.steps_per_epoch().div_ceil(4))
+    }
+
+    /// Brings the rate down over these steps, and returns whether that ends the schedule sooner.
+    fn end_within(&mut self, steps: usize) -> bool {
+        let at = self.first_step();
+        let end = at + steps;
+        let is_sooner = end < self.schedule().end() && !matches!(self.training.clock, Clock::Replay(_));
+        if is_sooner {
             self.state.history.cuts.push(Cut { at, end });
         }
-        stops
+        is_sooner
     }
 
     /// Shortens the schedule if, at the pace so far, it would end after the budget.

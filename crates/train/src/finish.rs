@@ -85,7 +85,7 @@ impl Finish<'_> {
                 if *shift != 0.0 {
                     let name = self.name;
                     log::info(format_args!(
-                        "train {name}: `{label}` is shifted by {shift:+.2}, to its share of validation"
+                        "train {name}: `{label}` is shifted by {shift:+.2}, as the validation rows ask"
                     ));
                     *bias += shift;
                 }

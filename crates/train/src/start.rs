@@ -55,6 +55,7 @@ pub struct Start {
     pub few_shot: Option<FewShot>,
     /// How many unlabelled texts a teacher answers.
     pub taught: usize,
+    pub keeps_last_epoch: bool,
     fragments: Option<Fragments>,
 }
 
@@ -144,6 +145,7 @@ impl Start {
         let set_aside = if needs_examples { set_aside_misfits(&task, &mut rows)? } else { Vec::new() };
         let options = options.clone();
         Ok(Self {
+            keeps_last_epoch: keeps_last_epoch(&options, output.reads),
             options,
             base,
             output,
@@ -242,15 +244,6 @@ impl Start {
         Ok(())
     }
 
-    /// The best of several epochs is often only the luckiest. A search's student does not overfit its teacher's answers, nor
-    /// a tagger its rows within the default schedule, and both gain most as the learning rate comes down.
-    pub fn keeps_last_epoch(&self) -> bool {
-        let given = &self.options.train;
-        let is_usual_tagger =
-            self.output.reads == Reads::EachToken && given.epochs.is_none() && given.patience.is_none();
-        is_usual_tagger || (self.options.student.is_some() && !self.output.generates())
-    }
-
     /// The training of the base, cut to `layers`.
     pub fn training<'a>(
         &'a self,
@@ -268,7 +261,11 @@ impl Start {
             validation,
             spare: &[],
             has_seen_validation: false,
-            keeps_last_epoch: self.keeps_last_epoch(),
+            keeps_last_epoch: self.keeps_last_epoch,
+            // A record has many parts, and can be wrong in many rows at a high F1.
+            stops_when_solved: self.keeps_last_epoch
+                && self.options.student.is_none()
+                && self.task.head.is_stock(),
             settings: self.settings(&architecture),
             clock: Clock::Unlimited,
             device,
@@ -341,6 +338,14 @@ impl Start {
         }
         sample
     }
+}
+
+/// The best of several epochs is often only the luckiest. A search's student does not overfit its teacher's answers, nor
+/// a tagger its rows within the default schedule, and both gain most as the learning rate comes down.
+fn keeps_last_epoch(options: &ModelOptions, reads: Reads) -> bool {
+    let has_usual_schedule = options.train.epochs.is_none() && options.train.patience.is_none();
+    (reads == Reads::EachToken && has_usual_schedule)
+        || (options.student.is_some() && reads != Reads::NextToken)
 }
 
 /// A staged model's labels or fields stay, though the rows may lack them.

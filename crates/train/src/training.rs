@@ -33,6 +33,8 @@ pub struct Training<'a> {
     pub has_seen_validation: bool,
     /// Whatever validation says.
     pub keeps_last_epoch: bool,
+    /// Whether it may end as soon as validation is nearly all right.
+    pub stops_when_solved: bool,
     pub settings: Settings,
     pub clock: Clock,
     pub device: &'a TrainDevice,

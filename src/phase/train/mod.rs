@@ -380,7 +380,7 @@ impl Step for Train<'_> {
             if history.scores.len() > 2 || given.epochs.is_some() || budget.is_some() {
                 messages::advise(name, &history, budget.is_some());
             }
-        } else if self.options.trains() && start.few_shot.is_none() && !start.keeps_last_epoch() {
+        } else if self.options.trains() && start.few_shot.is_none() && !start.keeps_last_epoch {
             let count = validation.len();
             log::info(format_args!(
                 "train {name}: {count} validation rows cannot choose an epoch, so the last is kept"
