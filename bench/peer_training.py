@@ -78,7 +78,9 @@ def main() -> None:
     else:
         tokenizer = AutoTokenizer.from_pretrained(options.encoder)
         classifier: Any = MeanPooled if options.mean else AutoModelForSequenceClassification
-        model = classifier.from_pretrained(options.encoder, id2label=dict(enumerate(labels)), dtype=torch.float32)
+        model = classifier.from_pretrained(
+            options.encoder, id2label=dict(enumerate(labels)), dtype=torch.float32
+        )
     model.to(device)
     whole = tokenizer.get_vocab() if options.trimmed else {}
 

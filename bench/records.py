@@ -71,7 +71,9 @@ def joined(rows: list[Any], between: str) -> dict[str, Any]:
     spans = []
     for row in rows:
         shift = len(text)
-        spans += [span | {"start": span["start"] + shift, "end": span["end"] + shift} for span in row["spans"]]
+        spans += [
+            span | {"start": span["start"] + shift, "end": span["end"] + shift} for span in row["spans"]
+        ]
         text += row["text"] + between
     # Only the spans are read of the scores, so a joint model's label may be any.
     return {"text": text, "spans": spans, "label": "any"}

@@ -19,7 +19,9 @@ from conftest import REPOSITORY, ROWS, TEXTS, assert_same, printed
 WHEEL = max(REPOSITORY.glob("dist/*.whl"), key=os.path.getmtime)
 
 
-@pytest.mark.parametrize("name", ["label", "label.onnx-int8", "spans", "record", "record.onnx-int8", "generator"])
+@pytest.mark.parametrize(
+    "name", ["label", "label.onnx-int8", "spans", "record", "record.onnx-int8", "generator"]
+)
 def test_it_answers_as_the_command_does(bundles, name):
     model = toolkit.load(bundles[name])
     expected = printed(bundles[name], TEXTS)
