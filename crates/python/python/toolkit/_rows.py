@@ -26,7 +26,7 @@ class Span(_Scored):
 
 
 class Value(_Scored, total=False):
-    """A typed or chosen field's value in standard form, or None and the `reason`. A copied one has its `text`."""
+    """A value in standard form, or None and the `reason`. A copied one has its `text`."""
 
     value: str | float | bool | None
     text: str

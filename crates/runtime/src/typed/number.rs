@@ -13,6 +13,7 @@ const CURRENCIES: &str = "us$ r$ a$ c$ $ € £ ¥ ₹ ₩ ₽ ₺ ₪ ₫ ฿ �
 const SCALES: &str = "k m b mm mn bn hundred hundreds thousand thousands million millions billion billions trillion dozen lakh \
     crore tsd tausend mio millionen mrd milliarde milliarden mille milliard milliards mil millón millones milhão milhões mila \
     milione milioni miljoen miljard mln тыс млн млрд 百 千 万 萬 億 亿 만 억";
+pub const CURRENCY_SIGNS: [char; 5] = ['$', '€', '£', '¥', '₹'];
 const SIGNS: [char; 2] = ['-', '−'];
 /// What joins two runs of digits into one figure.
 const JOINERS: &str = ".,/:'’\u{a0}\u{2009}\u{202f}";
@@ -27,7 +28,7 @@ pub fn within(text: &str, range: Range<usize>, locale: &Locale) -> Result<f64, S
     if goes_on_before(before, own, locale) || goes_on_after(own, after, locale) {
         return Err("it is only a part of the number that the text has".into());
     }
-    let before_currency = before.strip_suffix(['$', '€', '£', '¥', '₹']).unwrap_or(before);
+    let before_currency = before.strip_suffix(CURRENCY_SIGNS).unwrap_or(before);
     let is_negative =
         before_currency.strip_suffix(SIGNS).is_some_and(|rest| !rest.ends_with(char::is_alphanumeric));
     Ok(if is_negative { -number.abs() } else { number })

@@ -38,6 +38,12 @@ impl Tagger {
              it. Its score is sigmoid(`slope` x logit(probability) + `intercept`), from the manifest's `span_scores`."
                 .into(),
         );
+        if !self.without_currency.is_empty() {
+            steps.push(
+                "A span of a field in `without_currency` starts after a currency sign that leads its digits."
+                    .into(),
+            );
+        }
         if !self.given_once.is_empty() {
             steps.push(
                 "Of equal values of a field in `given_once`, keep the one with the highest score.".into(),

@@ -1,6 +1,7 @@
 //! The `spans` head: a whole record from one pass. Each word's tags are decoded to spans of the user's own text, and the
 //! label and the closed fields are chosen beside them. Offsets here are bytes.
 
+mod amounts;
 mod calibration;
 mod choices;
 mod description;
@@ -61,6 +62,9 @@ pub struct Tagger {
     /// The fields that give a value once, however often the text has it.
     #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
     given_once: BTreeSet<String>,
+    /// The fields whose spans leave out a currency sign before their digits.
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    without_currency: BTreeSet<String>,
     /// From a span's probability to its score. Until it is fitted, spans have no score.
     #[serde(skip_serializing_if = "Option::is_none")]
     span_scores: Option<Platt>,
@@ -103,6 +107,7 @@ impl NewHead for Tagger {
             windows: Windows::new(&options),
             whole_words: windows::spans_hold_whole_words(&options),
             given_once: repeats::given_once(&options.schema, options.rows),
+            without_currency: amounts::without_currency(&options.schema, options.rows),
             trains: options.trains,
             schema: options.schema,
             iob1: false,
@@ -176,7 +181,10 @@ impl Tagger {
         let mut spans = Vec::new();
         let mut confidence = 1.0_f64;
         for level in &self.levels {
-            let (found, least) = level.decode(&logits.words, &logits.by_byte);
+            let (mut found, least) = level.decode(&logits.words, &logits.by_byte);
+            for span in found.iter_mut().filter(|span| self.without_currency.contains(span.field)) {
+                span.range = amounts::after_currency(text, span.range.clone());
+            }
             confidence = confidence.min(least);
             spans.extend(found.into_iter().map(|span| Extracted {
                 field: span.field.into(),
