@@ -172,7 +172,8 @@ fn a_pass_that_does_not_fit_is_halved_with_the_same_losses() {
     project.edit_recipe("classify", "extract");
     project.edit_recipe("layers = [0, 2]", "layers = [0]\nhead = 'spans'");
     project.edit_recipe("epochs = 2", "epochs = 1, precision = 'f32', micro_batch = 1024");
-    project.edit_recipe("batch_size = 16", "batch_size = 96");
+    // A pass is sized by its longest row, so joined rows would make it small enough.
+    project.edit_recipe("batch_size = 16", "batch_size = 96, join_rows = 0");
     project.write("train.jsonl", jsonl(&rows(101..197)));
     let gpu = project.ok("phase train");
     if gpu.stderr.contains("llvmpipe") {
