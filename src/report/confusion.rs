@@ -8,7 +8,8 @@ use maud::{Markup, html};
 use serde_json::Value;
 use toolkit_runtime::score::metrics::Metrics;
 
-use super::answers::{label, shown_text};
+use super::answers::label;
+use super::difference::shown_text;
 use crate::table;
 
 const LABELS_SHOWN: usize = 14;
@@ -93,7 +94,7 @@ fn opened(expected: &str, given: &str, rows: &[&Value]) -> Markup {
                 tr {
                     td { (row["line"]) }
                     td.text { (shown_text(row)) }
-                    td { (table::number(row["confidence"].as_f64(), 2)) }
+                    td { (table::number(row["given"]["score"].as_f64().or(row["confidence"].as_f64()), 2)) }
                 }
             }
         }

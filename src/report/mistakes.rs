@@ -7,9 +7,10 @@ use maud::{Markup, html};
 use serde_json::Value;
 use toolkit_runtime::score::metrics::Metrics;
 
-use super::answers::{Item, describe, items, label, shown_text, wrong_spans};
+use super::answers::{Item, describe, items};
 use super::chart::{Chart, Point, Series};
 use super::confusion::confusion;
+use super::difference::{Difference, shown_text};
 use super::grid::grid;
 use crate::phase::Validated;
 use crate::table;
@@ -28,7 +29,10 @@ pub fn mistakes(id: usize, task: &str, validated: &Validated, private: bool) -> 
     // An abstention counts as a miss, though its guess may be right.
     let is_mistake = |row: &&Value| !has_one_label || items(&row["expected"]) != items(&row["given"]);
     let wrong: Vec<&Value> = wrong.iter().filter(is_mistake).collect();
-    let (sure, others) = wrong.split_at(wrong.partition_point(|row| confidence(row) >= SURE));
+    let mut scored: Vec<(f64, &Value)> =
+        wrong.iter().map(|row| (Difference::of(row).score(), *row)).collect();
+    scored.sort_by(|(a, _), (b, _)| b.total_cmp(a));
+    let (sure, others) = scored.split_at(scored.partition_point(|(score, _)| *score >= SURE));
     html! {
         p {
             (format!("{} of {} rows have a mistake. ", wrong.len(), predictions.len()))
@@ -121,27 +125,21 @@ fn names_only_in(own: &[Item], other: &[Item]) -> String {
     if names.is_empty() { "(nothing)".into() } else { names.join(", ") }
 }
 
-fn rows(wrong: &[&Value]) -> Markup {
+fn rows(wrong: &[(f64, &Value)]) -> Markup {
     html! {
-        @for row in wrong.iter().take(ROWS_SHOWN) {
+        @for (score, row) in wrong.iter().take(ROWS_SHOWN) {
             dl {
                 dt { "line " (row["line"]) }
-                @if let Some([missed, spurious]) = wrong_spans(row) {
-                    dd { "score " (table::number(row["confidence"].as_f64(), 2)) }
-                    dt { "expected" } dd { (missed) (label_if_wrong(row, "expected")) }
-                    dt { "given" } dd { (spurious) (label_if_wrong(row, "given")) }
+                @if let Some([missed, spurious]) = Difference::of(row).sides() {
+                    dd { "score " (table::number(Some(*score), 2)) }
+                    dt { "expected" } dd { (missed) }
+                    dt { "given" } dd { (spurious) }
                 } @else {
                     dd { (shown_text(row)) }
                     dt { "expected" } dd { (describe(&row["expected"])) }
-                    dt { "given" } dd { (describe(&row["given"])) " (" (table::number(row["confidence"].as_f64(), 2)) ")" }
+                    dt { "given" } dd { (describe(&row["given"])) " (" (table::number(Some(*score), 2)) ")" }
                 }
             }
         }
     }
-}
-
-/// Of a record that is shown by its spans. `side` is `expected` or `given`.
-fn label_if_wrong(row: &Value, side: &str) -> String {
-    let is_wrong = label(&row["expected"]) != label(&row["given"]);
-    label(&row[side]).filter(|_| is_wrong).map(|label| format!(" ({label})")).unwrap_or_default()
 }

@@ -4,6 +4,7 @@
 mod answers;
 mod chart;
 mod confusion;
+mod difference;
 mod grid;
 mod mistakes;
 mod verdict;

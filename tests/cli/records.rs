@@ -116,6 +116,19 @@ fn a_sheet_of_chosen_copied_and_typed_columns_trains_one_encoder() {
 }
 
 #[test]
+fn prepare_names_the_type_that_a_column_in_standard_form_lacks() {
+    let project = Project::on("bert");
+    project.write("train.jsonl", sheet(100..400));
+    project.write("test.jsonl", sheet(500..540));
+    project.edit_recipe("\"classify\"", "'extract'\nfields = ['due', 'amount']");
+    project
+        .ok("phase prepare")
+        .says("`due` has values")
+        .says("the type \"date\"")
+        .says("the type \"number\"");
+}
+
+#[test]
 fn a_model_that_is_trained_further_keeps_its_lists_though_the_new_rows_do_not_show_them() {
     let project = Project::on("bert");
     project.write("train.jsonl", sheet(100..400));

@@ -77,5 +77,5 @@ fn an_extractors_wrong_spans_are_marked_though_it_failed_its_gate() {
     let page = page(&project);
     assert!(verdict(&page).contains("nothing can be shipped yet"), "{page}");
     assert!(page.contains(r#"from <mark class="missed">Oslo<small>item</small></mark>"#), "{page}");
-    assert!(page.contains(r#"from <mark class="spurious">Oslo<small>city</small></mark>"#), "{page}");
+    assert!(page.contains(r#"from <mark class="spurious">Oslo<small>city (0."#), "{page}");
 }

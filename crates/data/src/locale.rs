@@ -1,9 +1,12 @@
 //! A locale's name, to how it writes numbers and dates. The tables are those of the GNU C library.
 
+use std::collections::BTreeSet;
+
 use anyhow::Result;
 use pure_rust_locales::{Locale as Glibc, locale_match};
 use toolkit_runtime::error::bad_input;
 use toolkit_runtime::typed::locale::{DateOrder, Locale};
+use unicode_normalization::UnicodeNormalization;
 
 /// Of languages whose main region has another code.
 const HOME_REGIONS: &str =
@@ -45,8 +48,10 @@ pub fn locale(name: &str) -> Result<Locale> {
         ]
     };
     let weekday_names = [locale_match!(found => LC_TIME::DAY), locale_match!(found => LC_TIME::ABDAY)];
-    let words =
-        |given: Option<&str>| given.into_iter().flat_map(|all| all.split(':')).filter_map(word).collect();
+    let words = |given: Option<&str>| {
+        let words = given.into_iter().flat_map(|all| all.split(':')).filter_map(word);
+        Vec::from_iter(words.flat_map(spellings).collect::<BTreeSet<_>>())
+    };
     let has_both_orders = region == "PH" || (language == "en" && region.is_empty());
     Ok(Locale {
         date_order: date_order(found).or(home.and_then(date_order)).filter(|_| !has_both_orders),
@@ -69,12 +74,24 @@ fn word(name: &str) -> Option<String> {
     (!word.is_empty() && !word.contains(char::is_numeric)).then_some(word)
 }
 
+/// People leave accents out, or spell an umlaut with an e. Excel has its own short form of the German March.
+fn spellings(name: String) -> Vec<String> {
+    let is_accent = |one: &char| ('\u{300}'..='\u{36f}').contains(one);
+    let without_accents = name.nfd().filter(|one| !is_accent(one)).nfc().collect();
+    let with_e = name.replace('ä', "ae");
+    let short = (name == "märz").then(|| "mrz".into());
+    [name, without_accents, with_e].into_iter().chain(short).collect()
+}
+
 /// Each of `count` entries' names in all `lists`.
 fn names<'a>(count: usize, lists: impl IntoIterator<Item = &'a [&'a str]>) -> Vec<Vec<String>> {
     let mut entries = vec![Vec::new(); count];
     for (entry, name) in lists.into_iter().flat_map(|list| list.iter().take(count).enumerate()) {
-        let new = word(name).filter(|word| !entries[entry].contains(word));
-        entries[entry].extend(new);
+        for spelling in word(name).into_iter().flat_map(spellings) {
+            if !entries[entry].contains(&spelling) {
+                entries[entry].push(spelling);
+            }
+        }
     }
     entries
 }

@@ -1,6 +1,7 @@
 //! Rows may give a typed value in standard form, such as 2026-03-05 for "5 March 2026". A model learns to mark the text,
 //! so that is looked for, and takes the value's place.
 
+use std::cell::LazyCell;
 use std::ops::Range;
 
 use jiff::ToSpan;
@@ -19,23 +20,36 @@ const MOST_WORDS: usize = 10;
 /// Fails, with the reason, for a value that its field's type does not allow.
 pub fn align(types: &Types, text: &str, fields: &mut [Field]) -> Result<(), String> {
     let locale = &types.locale;
+    let copied: Vec<String> = fields
+        .iter()
+        .filter(|field| !types.fields.get(&field.name).is_some_and(FieldType::needs_locale))
+        .flat_map(|field| field.values.clone())
+        .collect();
+    let dates = LazyCell::new(|| {
+        stretches(text, |range| {
+            let stretch = &text[range];
+            Written::parse(stretch, locale).ok().filter(|_| date::is_bare(stretch, locale))
+        })
+    });
+    let in_other_values = LazyCell::new(|| other_values(text, &dates, &copied, locale));
     for field in fields.iter_mut().filter(|field| field.starts.is_empty()) {
         match types.fields.get(&field.name) {
             None | Some(FieldType::Named(NamedType::Text | NamedType::Choice)) => {}
             Some(FieldType::Named(NamedType::Date)) => {
-                let written = stretches(text, |range| {
-                    let stretch = &text[range];
-                    Written::parse(stretch, locale).ok().filter(|_| date::is_bare(stretch, locale))
-                });
-                locate(text, field, |value| date_places(text, &written, value, locale));
+                locate(text, field, |value| date_places(text, &dates, value, locale));
             }
-            Some(FieldType::Named(NamedType::Integer | NamedType::Number)) => {
+            Some(FieldType::Named(named @ (NamedType::Integer | NamedType::Number))) => {
                 let written = stretches(text, |range| {
                     number::bare(&text[range.clone()], locale)
                         .and_then(|_| number::within(text, range, locale))
                         .ok()
                 });
-                locate(text, field, |value| number_places(text, &written, value, locale));
+                let fit = |range: &Range<usize>| Fit {
+                    stands_alone: !in_other_values[range.start],
+                    in_digits: text[range.clone()].contains(char::is_numeric),
+                    suits_type: number::is_amount(text, range.clone()) == (*named == NamedType::Number),
+                };
+                locate(text, field, |value| number_places(text, &written, value, fit, locale));
             }
             Some(closed) => {
                 for value in &mut field.values {
@@ -83,16 +97,44 @@ fn date_places(
 ) -> Vec<Range<usize>> {
     let wanted = standard_date(value).or_else(|| local(text, value, date::read, locale));
     let meant = written.iter().filter(|(_, own)| wanted.is_some_and(|date| own.may_mean(date)));
-    best(meant, |(range, own)| {
-        (own.has_year(), own.has_year() || text[range.clone()].contains(char::is_alphabetic))
-    })
+    best(meant, |place @ (_, own)| (own.has_year(), is_surely_a_date(text, place)))
 }
 
-/// The value as it is spelled goes first, then other digits, and then words. In German, 1.200 is not to be found as 1,2.
+fn is_surely_a_date(text: &str, (range, written): &(Range<usize>, Written)) -> bool {
+    written.has_year() || text[range.clone()].contains(char::is_alphabetic)
+}
+
+/// For each byte, whether it is of a date, or of a `copied` value such as the order number A-20.
+fn other_values(
+    text: &str,
+    dates: &[(Range<usize>, Written)],
+    copied: &[String],
+    locale: &Locale,
+) -> Vec<bool> {
+    let longer = copied.iter().filter(|value| number::read(value, locale).is_err());
+    let mut covered = vec![false; text.len()];
+    let dates = dates.iter().filter(|place| is_surely_a_date(text, place)).map(|(range, _)| range.clone());
+    for range in dates.chain(longer.flat_map(|value| occurrences(text, value))) {
+        covered[range].fill(true);
+    }
+    covered
+}
+
+/// What decides between the places of one number, the weightiest first.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+struct Fit {
+    stands_alone: bool,
+    in_digits: bool,
+    /// A `number` is likelier to have a currency than an `integer` is.
+    suits_type: bool,
+}
+
+/// A value that the text spells alike means what it does there: in German, 1.200 is not to be found as 1,2.
 fn number_places(
     text: &str,
     written: &[(Range<usize>, f64)],
     value: &str,
+    fit: impl Fn(&Range<usize>) -> Fit,
     locale: &Locale,
 ) -> Vec<Range<usize>> {
     let local = local(text, value, number::read, locale);
@@ -101,10 +143,12 @@ fn number_places(
         || value.trim().replace(',', ".").parse().ok().filter(|_| number::read(value, locale).is_err());
     let standard = value.trim().parse().ok().or_else(with_point);
     let is_verbatim = |range: &Range<usize>| text[range.clone()] == *value.trim();
+    let as_spelled =
+        number::read(value, locale).ok().filter(|_| written.iter().any(|(range, _)| is_verbatim(range)));
     let meant =
         written.iter().filter(|(range, own)| [standard, local].contains(&Some(*own)) || is_verbatim(range));
     best(meant, |(range, own)| {
-        (is_verbatim(range), Some(*own) == standard, text[range.clone()].contains(char::is_numeric))
+        (Some(*own) == as_spelled, Some(*own) == standard, fit(range), is_verbatim(range))
     })
 }
 

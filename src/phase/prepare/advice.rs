@@ -1,10 +1,13 @@
 //! What `prepare` says of a recipe that would do better in another way.
 
+use std::collections::BTreeMap;
+
+use jiff::civil::Date;
 use toolkit_runtime::head::HeadKind;
 use toolkit_runtime::model::output::Reads;
 use toolkit_runtime::row::Row;
 use toolkit_runtime::schema::Schema;
-use toolkit_runtime::typed::Types;
+use toolkit_runtime::typed::{NamedType, Types};
 
 use crate::phase::base::BaseName;
 use crate::pipeline::Context;
@@ -66,6 +69,29 @@ pub fn on_generating(
             SuitedBase::encoder(sample.iter().map(|row| row.text.as_str())).id()
         )
     })
+}
+
+/// For each field without a type, of which many values are dates or numbers that their texts do not spell alike.
+pub fn on_missing_types(rows: &[Row], schema: &Schema, types: &Types) -> Vec<String> {
+    let sample: Vec<&Row> = rows.iter().step_by(rows.len().div_ceil(SAMPLE_ROWS).max(1)).collect();
+    let mut absent: BTreeMap<&str, Vec<(NamedType, &str)>> = BTreeMap::new();
+    for (field, value) in sample.iter().flat_map(|row| row.answer.items_outside(&row.text)) {
+        let has_digits = value.contains(char::is_numeric);
+        if value.parse::<Date>().is_ok() && value.contains('-') {
+            absent.entry(field).or_default().push((NamedType::Date, value));
+        } else if has_digits && value.parse::<f64>().is_ok() && !schema.is_chosen(field) {
+            absent.entry(field).or_default().push((NamedType::Number, value));
+        }
+    }
+    absent.retain(|field, values| !types.fields.contains_key(*field) && 20 * values.len() >= sample.len());
+    let warning = |(field, values): (&str, Vec<(NamedType, &str)>)| {
+        let (named, first) = values[0];
+        format!(
+            "`{field}` has values that their texts do not spell alike, such as {first:?}. To find them there, give it the \
+             type \"{named}\" in the task's `types`, and set the task's `locale`"
+        )
+    };
+    absent.into_iter().map(warning).collect()
 }
 
 /// For each typed field that has them: the training values that have no standard form, as they would have none in use.

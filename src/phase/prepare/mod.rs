@@ -145,7 +145,8 @@ impl Prepare {
                 rule.name
             ));
         }
-        for warning in advice::on_unreadable_values(train, &columns.types) {
+        let missing_types = advice::on_missing_types(train, schema, &columns.types);
+        for warning in missing_types.into_iter().chain(advice::on_unreadable_values(train, &columns.types)) {
             self.files.warn("train", warning);
         }
         if let Some(advice) = advice::on_generating(context, &self.models, train, schema) {

@@ -25,6 +25,8 @@ fn a_date_is_read_as_its_locale_writes_it() {
         ("en", "2026-03-05"),
         ("de", "Do., 5. März 2026"),
         ("de-AT", "5.3.2026"),
+        ("de-DE", "5. Mrz. 2026"),
+        ("de-DE", "5. Maerz 2026"),
         ("fr-FR", "le 5 mars 2026"),
         ("es-MX", "jueves 5 de marzo de 2026"),
         ("pl-PL", "5 marca 2026 r."),
@@ -36,6 +38,9 @@ fn a_date_is_read_as_its_locale_writes_it() {
         assert_eq!(read(locale, json!("date"), text), Ok(json!("2026-03-05")), "{locale}: {text}");
     }
     assert_eq!(read("fr", json!("date"), "5 sept. 2026"), Ok(json!("2026-09-05")));
+    assert_eq!(read("fr", json!("date"), "5 aout 2026"), Ok(json!("2026-08-05")));
+    assert_eq!(read("fr", json!("date"), "5 dec 2026"), Ok(json!("2026-12-05")));
+    assert_eq!(read("cs", json!("date"), "5. červen 2026"), Ok(json!("2026-06-05")));
     assert_eq!(read("es", json!("date"), "mar, 5 de mayo de 2026"), Ok(json!("2026-05-05")));
     assert_eq!(read("en", json!("date"), "3/25/2026"), Ok(json!("2026-03-25")));
     assert_eq!(read("en", json!("date"), "twenty-first of May 2026"), Ok(json!("2026-05-21")));
@@ -109,7 +114,39 @@ fn a_number_is_read_with_what_touches_it() {
     for text in ["$150 million", "$150k", "$1,150", "150.5", "$.150", "2150", "150万円"] {
         assert_eq!(read("en", text, "150"), None, "{text}");
     }
-    assert_eq!(read("fr", "2 150 €", "150"), None);
+    for (locale, text, parts) in [
+        ("fr", "2 150 €", &["2", "150"][..]),
+        ("fr", "rendez 12 euros 50 pour lui", &["12", "12 euros", "50"]),
+        ("de", "bitte 12€50.", &["12", "50"]),
+        ("en", "$12 and 50 cents", &["12", "$12", "50"]),
+        ("en", "ten dollars and five cents", &["ten", "five"]),
+        ("en", "(one hundred and twenty items)", &["one", "one hundred", "twenty"]),
+        ("en", "one and a half dollars", &["one"]),
+        ("en", "1 1/2 cups", &["1"]),
+        ("de", "5 TEUR", &["5"]),
+        ("fr", "5 k€", &["5"]),
+        ("de", "50 Cent", &["50"]),
+        ("en", "50¢ or 99p", &["50", "99"]),
+        ("en", "$2 M or $5 grand", &["2", "5"]),
+        ("en", "minus $50", &["50", "$50"]),
+    ] {
+        for part in parts {
+            assert_eq!(read(locale, text, part), None, "{part} of {text}");
+        }
+    }
+    for (locale, text) in [
+        ("de", "am 5. März 2026 120 Stück"),
+        ("de", "120 € und 30 €"),
+        ("fr", "120 euros 30 euros"),
+        ("fr", "au moins 120"),
+        ("en", "120 dollars 05/03/2026"),
+        ("en", "a refund--$120"),
+        ("en", "120% or 120 per cent"),
+    ] {
+        assert_eq!(read(locale, text, "120"), Some(json!(120.0)), "{text}");
+    }
+    assert_eq!(read("en", "two and five, or two, hundred", "two"), Some(json!(2.0)));
+    assert_eq!(read("en", "a refund of –$150", "150"), Some(json!(-150.0)));
     assert_eq!(read("en", "twenty five", "five"), None);
     assert_eq!(read("en", "twenty-five", "twenty"), None);
     for text in ["No.150", "A-150", "100-150 m of it", "2 150 kg", "(150), 3", "150, 200"] {
@@ -149,6 +186,9 @@ fn a_value_in_standard_form_becomes_the_text_that_it_was_read_from() {
         ("add .5 of it", json!({"sum": 0.5}), " => sum@4=.5"),
         ("twenty five or five", json!({"count": "5"}), " => count@15=five"),
         ("item A-12 at -12", json!({"sum": -12}), " => sum@13=-12"),
+        ("on 12 March 2026 for 12.00", json!({"sum": 12}), " => sum@21=12.00"),
+        ("A-20 cost 20.00", json!({"order": "A-20", "sum": 20}), " => order=A-20, sum@10=20.00"),
+        ("7 mugs for £7.00", json!({"sum": 7, "count": 7}), " => count@0=7, sum@13=7.00"),
         ("it cost £20", json!({"sum": "£20", "paid": "Yes"}), " => paid=true, sum=£20"),
     ] {
         assert_eq!(found(text, fields), expected, "{text}");

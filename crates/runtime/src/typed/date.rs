@@ -57,9 +57,13 @@ fn is_number(piece: &str) -> bool {
     piece.starts_with(|one: char| one.is_ascii_digit())
 }
 
-/// The one entry that has this name, or one that starts with these three or more letters.
+/// The entry that has this name, or else the only one that starts with these three or more letters.
 fn named(entries: &[Vec<String>], word: &str) -> Option<usize> {
-    let fits = |name: &String| name == word || (word.chars().count() >= 3 && name.starts_with(word));
+    let exact = entries.iter().position(|names| names.iter().any(|name| name == word));
+    if exact.is_some() {
+        return exact;
+    }
+    let fits = |name: &String| word.chars().count() >= 3 && name.starts_with(word);
     let mut found = (0..entries.len()).filter(|entry| entries[*entry].iter().any(fits));
     found.next().filter(|_| found.next().is_none())
 }

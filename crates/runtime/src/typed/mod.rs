@@ -1,6 +1,7 @@
 //! Typed fields: the text of a value, read into standard form. What cannot be read with certainty gets a reason.
 
 pub mod date;
+mod figure;
 pub mod locale;
 pub mod number;
 

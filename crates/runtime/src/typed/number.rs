@@ -2,6 +2,7 @@
 
 use std::ops::Range;
 
+use super::figure;
 use super::locale::{Locale, plain};
 
 /// A double holds so many digits exactly, and JavaScript has no other number.
@@ -9,71 +10,33 @@ const MOST_DIGITS: usize = 15;
 /// What may stand beside an amount without changing it. A name comes before any that it starts or ends with.
 const CURRENCIES: &str = "us$ r$ a$ c$ $ € £ ¥ ₹ ₩ ₽ ₺ ₪ ₫ ฿ 円 元 원 dollars dollar euros euro pounds pound francs franc \
     franken pesos peso reais rupees yen usd eur gbp chf jpy cny inr cad aud nzd sek nok dkk pln czk huf brl mxn zł kč kr. kr fr.";
-/// What multiplies the number before it. A single letter does so only where it touches the number.
-const SCALES: &str = "k m b mm mn bn hundred hundreds thousand thousands million millions billion billions trillion dozen lakh \
-    crore tsd tausend mio millionen mrd milliarde milliarden mille milliard milliards mil millón millones milhão milhões mila \
-    milione milioni miljoen miljard mln тыс млн млрд 百 千 万 萬 億 亿 만 억";
 pub const CURRENCY_SIGNS: [char; 5] = ['$', '€', '£', '¥', '₹'];
-const SIGNS: [char; 2] = ['-', '−'];
-/// What joins two runs of digits into one figure.
-const JOINERS: &str = ".,/:'’\u{a0}\u{2009}\u{202f}";
+const SIGNS: [char; 3] = ['-', '−', '–'];
 
 /// The number at `range`, with any sign that stands before it. It is an error if the text goes on to say another number,
 /// as with the 150 of "$150 million" or of "1,150".
 pub fn within(text: &str, range: Range<usize>, locale: &Locale) -> Result<f64, String> {
-    let own = &text[range.clone()];
-    let number = read(own, locale)?;
-    let before = &text[..range.start];
-    let after = &text[range.end..];
-    if goes_on_before(before, own, locale) || goes_on_after(own, after, locale) {
+    let number = read(&text[range.clone()], locale)?;
+    if figure::goes_on(text, range.clone(), locale, |words| bare(words, locale).is_ok()) {
         return Err("it is only a part of the number that the text has".into());
     }
+    let before = &text[..range.start];
     let before_currency = before.strip_suffix(CURRENCY_SIGNS).unwrap_or(before);
-    let is_negative =
-        before_currency.strip_suffix(SIGNS).is_some_and(|rest| !rest.ends_with(char::is_alphanumeric));
+    // After a word or another dash, a dash is punctuation.
+    let joins = |last: char| last.is_alphanumeric() || SIGNS.contains(&last);
+    let is_negative = before_currency.strip_suffix(SIGNS).is_some_and(|rest| !rest.ends_with(joins));
     Ok(if is_negative { -number.abs() } else { number })
 }
 
-fn goes_on_before(before: &str, own: &str, locale: &Locale) -> bool {
-    let Some(last) = before.chars().next_back() else { return false };
-    let rest = &before[..before.len() - last.len_utf8()];
-    if !own.starts_with(char::is_numeric) {
-        let word = rest.rsplit(|one: char| !one.is_alphabetic()).next().unwrap_or_default();
-        return own.starts_with(char::is_alphabetic)
-            && !word.is_empty()
-            && bare(&format!("{word}{last}{own}"), locale).is_ok();
-    }
-    let is_group = last == ' ' && locale.groups_by_spaces() && digits_first(own) == 3;
-    let is_fraction = last == '.' && !rest.ends_with(|one: char| one.is_alphanumeric() || one == '.');
-    last.is_numeric()
-        || is_fraction
-        || ((JOINERS.contains(last) || is_group) && rest.ends_with(char::is_numeric))
-}
-
-fn goes_on_after(own: &str, after: &str, locale: &Locale) -> bool {
-    let Some(next) = after.chars().next() else { return false };
-    let rest = &after[next.len_utf8()..];
-    let is_apart = next == ' ' || next == '-';
-    let following = if is_apart { rest } else { after };
-    let word: String =
-        following.chars().take_while(|one| one.is_alphabetic()).take(20).collect::<String>().to_lowercase();
-    let is_scale = |scale: &str| match scale.chars().next() {
-        Some(sign) if sign >= '\u{3000}' => word.starts_with(scale),
-        _ => word == scale && !(is_apart && scale.len() == 1),
+/// Whether a currency stands before or after the number at `range`.
+pub fn is_amount(text: &str, range: Range<usize>) -> bool {
+    let before = text[..range.start].split_whitespace().next_back();
+    let after = text[range.end..].split_whitespace().next();
+    let is_currency = |word: &str| {
+        let word = word.trim_matches(|one: char| ".,;:!?()-".contains(one)).to_lowercase();
+        CURRENCIES.split(' ').any(|currency| currency == word)
     };
-    if SCALES.split(' ').any(is_scale) {
-        return true;
-    }
-    if !own.ends_with(char::is_numeric) {
-        return is_apart && !word.is_empty() && bare(&format!("{own}{next}{word}"), locale).is_ok();
-    }
-    let is_group = next == ' ' && locale.groups_by_spaces() && digits_first(rest) == 3;
-    next.is_numeric() || is_group || (JOINERS.contains(next) && rest.starts_with(char::is_numeric))
-}
-
-/// How many digits a text starts with, up to four.
-fn digits_first(text: &str) -> usize {
-    text.chars().take(4).take_while(|one| one.is_numeric()).count()
+    before.into_iter().chain(after).any(is_currency)
 }
 
 /// With or without a currency.

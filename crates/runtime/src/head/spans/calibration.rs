@@ -73,10 +73,10 @@ impl Tagger {
     fn fit_scores(&mut self, rows: &[Row], logits: &[Logits]) {
         self.span_scores = Some(Platt::IDENTITY);
         let mut outcomes = Vec::new();
-        for (row, prediction) in rows.iter().zip(self.decide_all(rows, logits)) {
+        for (row, logits) in rows.iter().zip(logits).filter(|(_, logits)| logits.are_finite()) {
             let gold = row.answer.items_with_offsets();
-            let spans = prediction.values.iter().filter(|value| value.start.is_some());
-            outcomes.extend(spans.filter_map(|span| Some((span.score?, is_right(&gold, span)))));
+            let (spans, _) = self.spans(&row.text, logits);
+            outcomes.extend(spans.iter().filter_map(|span| Some((span.score?, is_right(&gold, span)))));
         }
         self.span_scores = Some(Platt::fit(&outcomes));
 

@@ -1,6 +1,7 @@
 //! The head's decoding in words, for the model card.
 
 use super::Tagger;
+use super::repeats::LEAST_EXTRA_SCORE;
 use crate::text::transitions;
 
 impl Tagger {
@@ -49,6 +50,10 @@ impl Tagger {
                 "Of equal values of a field in `given_once`, keep the one with the highest score.".into(),
             );
         }
+        steps.push(format!(
+            "In a text of one window, of a field whose `list` is `never`, keep the span with the highest score and those with \
+             at least {LEAST_EXTRA_SCORE}."
+        ));
         if !self.choices.is_empty() {
             steps.push(
                 "The last logits belong to the manifest's `choices`, one to each of their `values`. Average them over all \

@@ -85,7 +85,14 @@ struct Logits {
     words: Vec<Word>,
     /// Each word's tag logits, by the byte at which it starts. With choices, the mean of all logits follows.
     by_byte: Vec<(usize, Vec<f32>)>,
+    windows: usize,
     prompt_tokens: usize,
+}
+
+impl Logits {
+    fn are_finite(&self) -> bool {
+        self.by_byte.iter().flat_map(|(_, logits)| logits).all(|logit| logit.is_finite())
+    }
 }
 
 impl NewHead for Tagger {
@@ -170,6 +177,7 @@ impl Tagger {
             all.push(Logits {
                 words,
                 by_byte,
+                windows: windows.len(),
                 prompt_tokens: windows.iter().map(|window| window.ids.len()).sum(),
             });
         }
@@ -198,7 +206,7 @@ impl Tagger {
     }
 
     fn decide(&self, text: &str, logits: &Logits) -> Prediction {
-        if !logits.by_byte.iter().flat_map(|(_, logits)| logits).all(|logit| logit.is_finite()) {
+        if !logits.are_finite() {
             return Prediction::failed("the model's output is not finite");
         }
         let is_record = self.schema.kind() == Kind::Joint;
@@ -206,6 +214,10 @@ impl Tagger {
             return Prediction::failed("the text has no word");
         }
         let (mut values, mut confidence) = self.spans(text, logits);
+        // A document may well have several values where a row has one.
+        if logits.windows == 1 {
+            values = repeats::without_unlikely_extras(values, &self.schema);
+        }
         let mut prediction = Prediction { prompt_tokens: logits.prompt_tokens, ..Prediction::default() };
         if let Some((_, mean)) = logits.by_byte.get(logits.words.len()) {
             for (choice, classes) in self.placed_choices() {

@@ -1,12 +1,16 @@
-//! Values that a text has more than once. A spreadsheet names such a value once, and does not say where.
+//! Values that a text has more than once, and fields with more than one value. A spreadsheet names a repeated value once, and
+//! does not say where.
 
 use std::collections::{BTreeMap, BTreeSet, HashSet};
 
 use super::windows::{Word, words_within};
 use crate::prediction::Extracted;
 use crate::row::{Answer, Row};
-use crate::schema::Schema;
+use crate::schema::{Listed, Schema};
 use crate::text::offsets::{ValueSpan, occurrences};
+
+/// A second value of a field that has never had one needs this score.
+pub const LEAST_EXTRA_SCORE: f64 = 0.5;
 
 /// The fields of which two or more rows give a repeated value once, and no row gives one twice.
 pub fn given_once(schema: &Schema, rows: &[Row]) -> BTreeSet<String> {
@@ -55,4 +59,43 @@ pub fn without_repeats(mut spans: Vec<Extracted>, given_once: &BTreeSet<String>)
     });
     spans.sort_by(|a, b| (a.start, &a.field, &a.text).cmp(&(b.start, &b.field, &b.text)));
     spans
+}
+
+/// Of a field that no training row has twice, keeps the surest value and those that are likely right.
+pub fn without_unlikely_extras(mut spans: Vec<Extracted>, schema: &Schema) -> Vec<Extracted> {
+    let mut least: BTreeMap<String, f64> = BTreeMap::new();
+    for span in &spans {
+        if schema.rule(&span.field).is_some_and(|rule| rule.list == Listed::Never) {
+            let least = least.entry(span.field.clone()).or_default();
+            *least = span.score.unwrap_or(0.0).clamp(*least, LEAST_EXTRA_SCORE);
+        }
+    }
+    spans.retain(|span| span.score.zip(least.get(&span.field)).is_none_or(|(score, least)| score >= *least));
+    spans
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::schema::{FieldRule, Values};
+
+    #[test]
+    fn a_field_of_one_value_gets_a_second_only_if_that_is_likely() {
+        let rule = |name: &str, list: Listed| FieldRule { list, ..FieldRule::copied(name, Values::Words) };
+        let schema =
+            Schema::Fields { fields: vec![rule("many", Listed::Several), rule("one", Listed::Never)] };
+        let kept = |field: &str, scores: &[Option<f64>]| -> Vec<Option<f64>> {
+            let span = |score: &Option<f64>| Extracted {
+                field: field.into(),
+                score: *score,
+                ..Extracted::default()
+            };
+            let spans = without_unlikely_extras(scores.iter().map(span).collect(), &schema);
+            spans.into_iter().map(|span| span.score).collect()
+        };
+        assert_eq!(kept("one", &[Some(0.02), Some(0.9), Some(0.6)]), [Some(0.9), Some(0.6)]);
+        assert_eq!(kept("one", &[Some(0.3), Some(0.1)]), [Some(0.3)]);
+        assert_eq!(kept("one", &[None, None]), [None, None]);
+        assert_eq!(kept("many", &[Some(0.02), Some(0.9)]), [Some(0.02), Some(0.9)]);
+    }
 }
