@@ -82,6 +82,7 @@ def test_ids_and_logits_match_transformers(tmp_path, name, head):
         expected = expected.reshape(-1, 3)
         ask = {"scores": ids}
     asked = [ask, *({"ids": text} for text in TEXTS)]
+    task = json.loads((folders["train m"] / "model/task.json").read_text())
 
     for export, tolerance in [("safetensors", 1e-4), ("onnx-f32", 1e-4), ("gguf-f16", 1e-2)]:
         bundle = folders[f"export m.{export}"] / "bundle"
@@ -91,6 +92,9 @@ def test_ids_and_logits_match_transformers(tmp_path, name, head):
             assert found["runtime"] == (found["ours"] if export == "gguf-f16" and name != "mpnet" else None)
         # A generator's vocabulary has gained the labels, and the bytes that it lacked.
         ours = torch.tensor(logits).reshape(len(expected), -1)[:, : expected.shape[1]]
+        # An ONNX export has a label head's temperature folded into its weights.
+        if head == "label" and export == "onnx-f32":
+            ours *= task["temperature"]
         gap = (ours - expected).abs().max() / expected.abs().max()
         print(f"{name}, {head}, {export}: largest difference {gap:.1e} of the largest logit")
         assert gap < tolerance
