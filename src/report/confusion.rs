@@ -45,7 +45,11 @@ pub fn confusion(id: usize, wrong: &[&Value], metrics: &Metrics, private: bool) 
             tr { th {} @for number in 1..=labels.len() { th { (number) } } }
             @for (row, expected) in labels.iter().enumerate() {
                 tr {
-                    th { (expected) " " small { (row + 1) } }
+                    th {
+                        // A narrow screen then breaks a label between its words.
+                        @for word in expected.split_inclusive('_') { (word) wbr; }
+                        " " small { (row + 1) }
+                    }
                     @for (column, given) in labels.iter().enumerate() {
                         @if let Some(rows) = cells.get(&(*expected, *given)) {
                             td style=(format!("--share:{}%", 15 + 50 * rows.len() / most)) {
