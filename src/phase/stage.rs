@@ -134,7 +134,8 @@ impl Stage {
             digest,
             signer: signer.fingerprint(),
             signer_key: Some(signer.to_base64()),
-            created: log::now(),
+            // Versions are ordered by this, and several can be staged within a second.
+            created: format!("{:.3}", jiff::Timestamp::now()),
             toolkit: env!("CARGO_PKG_VERSION").into(),
             recipe_sha256: self.recipe_sha256.clone(),
             judged_on: if is_judged_on_names { Evidence::NAMES } else { self.judged_on.name() }.into(),
