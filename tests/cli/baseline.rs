@@ -1,11 +1,9 @@
 //! The baseline beside each score, slices, and versions that were judged on different rows.
 
-use std::path::PathBuf;
-
 use serde_json::{Value, json};
 
 use crate::project::{Project, jsonl, number, read_json, rows};
-use crate::registry::staged;
+use crate::registry::{bundle_of, staged};
 
 #[test]
 fn the_baseline_stands_beside_each_score_and_a_model_that_trails_it_is_told_of() {
@@ -41,8 +39,7 @@ fn promote_compares_on_the_shared_rows_and_list_ranks_only_those_judged_alike() 
     assert!(number(&comparison["worse"][0]["challenger"]) < 1.0);
 
     // The weak one is the latest, and is not put below those that had other rows.
-    let bundle = project.ok("show weak.onnx-int8").json()["path"].as_str().map(PathBuf::from).unwrap();
-    let evidence = read_json(bundle.join("evidence.json"));
+    let evidence = read_json(bundle_of(&project, "weak.onnx-int8").join("evidence.json"));
     assert_eq!(evidence["created"].as_str().unwrap().len(), "2026-03-05T12:00:00.000Z".len());
     let listed = project.run("list").stdout;
     let (latest, others) = listed.split_once("Judged on 30 other rows").unwrap();
